@@ -1,0 +1,113 @@
+# Each folder's module.mk adds to the lists below; the rules here serve them all.
+
+VERSION := 0.1.0
+BUILD ?= build
+VENV ?= $(BUILD)/venv
+PREFIX ?= /usr/local
+PYTHON ?= python3
+
+PACKAGES := build-essential pkg-config libzmq3-dev libcjson-dev libyaml-dev libsqlite3-dev \
+	libev-dev uthash-dev libhwloc-dev libdlpack-dev libsystemd-dev zlib1g-dev libcmocka-dev \
+	dataset-fashion-mnist python3-venv clang-format clang-tidy shellcheck patchelf procps git
+
+ifeq ($(filter -j%,$(MAKEFLAGS)),)
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+endif
+MAKEFLAGS += --no-print-directory
+
+CFLAGS ?= -O2 -g
+override CPPFLAGS += -I. -D_GNU_SOURCE -DTRAIND_VERSION='"$(VERSION)"'
+override CFLAGS += -std=c11 -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections \
+	-pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Werror
+override LDFLAGS += -pthread -Wl,--as-needed -Wl,--gc-sections
+ifdef SANITIZE
+override CFLAGS += -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+override LDFLAGS += -fsanitize=address,undefined
+endif
+
+# $(call objects,SOURCES); $(call say,VERB) prints one short line per step, unless V=1.
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+say = $(if $(V),,@printf '  %-5s %s\n' $(1) $@;)
+LINK = $(call say,LD) mkdir -p $(@D) && \
+	$(CC) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LDLIBS)
+
+# The virtual environment is remade when the pins change, whatever the files' dates.
+VENV_READY := $(VENV)/ready-$(firstword $(shell cksum tests/requirements.txt))
+
+PRODUCTS :=     # built by `all`; those under bin/ and lib/ are installed
+UNIT_TESTS :=   # cmocka programs, run plain and under the sanitizers
+TEST_NEEDS :=   # doubles and helper programs that tests load or start
+LINT_NEEDS :=   # headers that clang-tidy needs
+LINT_FLAGS :=
+
+.DEFAULT_GOAL := all
+.SECONDARY:
+.DELETE_ON_ERROR:
+include $(wildcard common/module.mk config/module.mk proto/module.mk daemon/module.mk \
+	client/module.mk worker/module.mk examples/module.mk deploy/module.mk tests/*/module.mk)
+
+.PHONY: all deps test test-unit test-sanitized test-programs lint format install clean
+all: $(PRODUCTS)
+
+$(BUILD)/obj/%.o: %.c
+	$(call say,CC) mkdir -p $(@D) && $(CC) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.a:
+	$(call say,AR) mkdir -p $(@D) && rm -f $@ && $(AR) rcs $@ $^
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+# With `make deps demo`, nothing may be compiled before the packages are there, so they are
+# installed while this file is read.
+ifneq ($(filter deps,$(MAKECMDGOALS)),)
+$(shell deploy/install-packages $(PACKAGES) >&2)
+ifneq ($(.SHELLSTATUS),0)
+$(error the packages could not be installed)
+endif
+endif
+deps:
+	@:
+
+$(VENV_READY):
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement tests/requirements.txt
+	touch $@
+
+test:
+	$(MAKE) test-unit
+	$(MAKE) test-sanitized
+	$(MAKE) test-programs
+
+test-unit: $(UNIT_TESTS) $(TEST_NEEDS)
+	@set -e; for test in $(UNIT_TESTS); do echo "$$test"; TRAIND_BUILD=$(abspath $(BUILD)) $$test; done
+
+test-sanitized:
+	$(MAKE) BUILD=$(BUILD)/sanitized VENV=$(VENV) SANITIZE=1 test-unit
+
+test-programs: all $(TEST_NEEDS) $(VENV_READY)
+	TRAIND_BUILD=$(abspath $(BUILD)) $(VENV)/bin/pytest $(PYTEST_ARGS)
+
+SOURCE_DIRS := $(wildcard common config proto daemon client worker examples tests deploy .ci)
+C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]' -o -name '*.cu')
+SHELL_FILES = $(shell grep -rlE '^\#!.*[/ ](ba)?sh$$' $(SOURCE_DIRS))
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(LINT_NEEDS)
+	$(call say,TIDY) mkdir -p $(@D) && \
+		{ clang-tidy --quiet $< -- -std=c11 $(CPPFLAGS) $(LINT_FLAGS) >$@ 2>&1 || { cat $@; false; }; }
+
+lint: $(TIDY_STAMPS) $(VENV_READY)
+	@clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SHELL_FILES)
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+
+format: $(VENV_READY)
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,60 @@
+#include "common/buffer.h"
+
+#include "common/memory.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+char *buffer_reserve(struct buffer *buffer, size_t extra)
+{
+    size_t needed = buffer->length + extra + 1;
+
+    if (!buffer->data || needed > buffer->capacity) {
+        buffer->capacity = needed > buffer->capacity * 2 ? needed : buffer->capacity * 2;
+        buffer->data = xreallocarray(buffer->data, buffer->capacity, 1);
+        buffer->data[buffer->length] = '\0';
+    }
+    return buffer->data + buffer->length;
+}
+
+void buffer_resize(struct buffer *buffer, size_t length)
+{
+    buffer->length = length;
+    if (buffer->data)
+        buffer->data[length] = '\0';
+}
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t length)
+{
+    if (!length)
+        return;
+    memcpy(buffer_reserve(buffer, length), bytes, length);
+    buffer_resize(buffer, buffer->length + length);
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+
+    va_start(arguments, format);
+    vsnprintf(buffer_reserve(buffer, length), length + 1, format, arguments);
+    va_end(arguments);
+    buffer->length += length;
+}
+
+const char *buffer_text(const struct buffer *buffer)
+{
+    return buffer->data ? buffer->data : "";
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}

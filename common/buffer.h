@@ -1,0 +1,21 @@
+/* buffer.h - bytes that grow at the end, always followed by a NUL. */
+#pragma once
+
+#include "common/error.h"
+
+#include <stddef.h>
+
+/* Zero is an empty buffer, whose data is NULL. */
+struct buffer {
+    char *data;
+    size_t length, capacity;
+};
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t length);
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Room for `extra` more bytes; the caller fills some and calls buffer_resize. */
+char *buffer_reserve(struct buffer *buffer, size_t extra);
+void buffer_resize(struct buffer *buffer, size_t length);
+/* Never NULL. */
+const char *buffer_text(const struct buffer *buffer);
+void buffer_free(struct buffer *buffer);

@@ -1,0 +1,27 @@
+/* file.h - whole files, directories and locks. Every descriptor is close-on-exec. */
+#pragma once
+
+#include "common/buffer.h"
+#include "common/error.h"
+
+#include <sys/types.h>
+
+/* Append a file to out; -EFBIG if it is longer than limit. */
+int file_read(const char *path, size_t limit, struct buffer *out, struct error *err);
+/* Write all of it, or return -errno. */
+int file_write_all(int fd, const void *bytes, size_t length);
+/* Replace a file so that a reader, or a crash, sees the old one or the new one, on disk. */
+int file_replace(const char *path, const void *bytes, size_t length, mode_t mode,
+                 struct error *err);
+/* Flush a file or a directory's entries to disk. */
+int file_sync(const char *path, struct error *err);
+/* A descriptor that holds the file's lock until it is closed; -EWOULDBLOCK if another has it. */
+int file_lock(const char *path, mode_t mode, struct error *err);
+
+/* Like mkdir -p. */
+int directory_make(const char *path, mode_t mode, struct error *err);
+/* Like rm -rf; it follows no link. */
+int directory_remove(const char *path, struct error *err);
+
+/* A path relative to the running program's directory. The caller frees it. */
+char *path_beside_program(const char *relative);

@@ -1,0 +1,17 @@
+/* memory.h - small allocations, which abort when memory is gone.
+ *
+ * Anything whose size a user chooses (a batch, a file) uses malloc and reports the failure.
+ */
+#pragma once
+
+#include "common/error.h"
+
+#include <stddef.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xreallocarray(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+/* NULL gives NULL. */
+char *xstrdup(const char *text);
+char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));

@@ -1,0 +1,31 @@
+/* config.h - read job and cluster files into specs. An error gives file, line, key and the fix. */
+#pragma once
+
+#include "common/arena.h"
+#include "common/error.h"
+#include "config/spec.h"
+
+/* Read a job file, or start from the defaults if path is NULL. Then apply each "key.path=value"
+ * of settings, typed as in a file. Relative paths in a file are relative to that file; in a
+ * setting, to the current directory. The command may still be missing: see job_spec_check. */
+int job_spec_load(const char *path, struct strings settings, struct arena *arena,
+                  struct job_spec *job, struct error *err);
+/* Whether a finished spec is whole, within limits and free of contradictions. The head calls it
+ * on whatever a client sends. */
+int job_spec_check(const struct job_spec *job, struct error *err);
+/* Fill in what a job's scaling leaves open from the pool's, then from the built-in defaults. */
+void scaling_spec_inherit(struct scaling_spec *scaling, const struct scaling_spec *pool);
+
+/* Read a cluster file, or take the defaults if path is NULL. */
+int cluster_spec_load(const char *path, struct arena *arena, struct cluster_spec *cluster,
+                      struct error *err);
+
+enum config_kind {
+    CONFIG_JOB,
+    CONFIG_CLUSTER
+};
+/* Tell from its keys which kind of file this is, and check it whole. */
+int config_validate(const char *path, enum config_kind *kind, struct error *err);
+
+/* A duration as files write it ("90", "2h30m", "12:00:00"), for command lines. */
+int duration_parse(const char *text, int64_t *ms, struct error *err);

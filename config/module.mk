@@ -1,0 +1,2 @@
+LIB_CONFIG := $(BUILD)/obj/libconfig.a
+$(LIB_CONFIG): $(call objects,$(wildcard config/*.c))

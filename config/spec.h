@@ -1,0 +1,133 @@
+/* spec.h - what job and cluster files mean, as plain data.
+ *
+ * Zero or NULL means "not given" wherever a default may come from the pool. Strings and lists
+ * live in the arena that the spec was read into. Numbers are all int64_t, enumerations included,
+ * so that one table-driven reader and one codec serve every field.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_WORKERS_IN_JOB = 65536,
+    MAX_GPUS_IN_NODE = 64,
+    /* GPUs and CPUs are counted in thousandths. */
+    WHOLE = 1000,
+};
+
+struct strings {
+    const char **items;
+    size_t count;
+};
+
+/* A number for which zero is a real choice. */
+struct optional {
+    bool given;
+    int64_t value;
+};
+
+enum use_gpu {
+    USE_GPU_UNSET,
+    USE_GPU_AUTO,
+    USE_GPU_YES,
+    USE_GPU_NO
+};
+enum placement {
+    PLACEMENT_UNSET,
+    PLACEMENT_PACK,
+    PLACEMENT_SPREAD,
+    PLACEMENT_STRICT_PACK,
+    PLACEMENT_STRICT_SPREAD
+};
+enum gpu_ids {
+    GPU_IDS_UUID,
+    GPU_IDS_INDEX
+};
+enum score_order {
+    SCORE_MAX,
+    SCORE_MIN
+};
+
+struct scaling_spec {
+    int64_t num_workers;
+    int64_t workers_per_node;
+    int64_t use_gpu;      /* enum use_gpu */
+    struct optional gpus; /* per worker, in thousandths */
+    int64_t cpus;         /* per worker, in thousandths */
+    int64_t memory;       /* per worker, in bytes */
+    const char *accelerator_type;
+    int64_t placement; /* enum placement */
+};
+
+struct failure_spec {
+    int64_t max_failures; /* -1: no limit */
+    bool requeue;
+};
+
+struct checkpoint_spec {
+    int64_t num_to_keep; /* 0: all */
+    const char *score_attribute;
+    int64_t score_order; /* enum score_order */
+};
+
+struct job_spec {
+    const char *name;
+    const char *script;  /* `command` as a string, for bash; or */
+    struct strings argv; /* `command` as a list */
+    const char *workdir; /* absolute */
+    const char *storage; /* absolute; the parent of the run directory */
+    struct strings env;  /* NAME=value, each name once */
+    struct scaling_spec scaling;
+    struct failure_spec failure;
+    struct checkpoint_spec checkpoint;
+    int64_t gpu_ids; /* enum gpu_ids */
+    int64_t grace_period_ms;
+    int64_t time_limit_ms; /* 0: none */
+};
+
+/* How two GPUs of a node are joined, worst first. N bonded NVLinks are LINK_NVLINK + N - 1. */
+enum link {
+    LINK_UNKNOWN,
+    LINK_SYS,
+    LINK_NODE,
+    LINK_PHB,
+    LINK_PXB,
+    LINK_PIX,
+    LINK_NVLINK
+};
+
+struct numbers {
+    int64_t *items;
+    size_t count;
+};
+
+struct simulated_spec {
+    int64_t gpus;
+    const char *model;
+    struct numbers links; /* gpus x gpus of enum link, read from `topology`; or empty */
+    int64_t cpus;         /* in thousandths; 0: this machine's */
+    int64_t memory;       /* 0: this machine's */
+};
+
+/* One node: a name such as n[1-2] has become one of these for each. */
+struct node_spec {
+    const char *name;
+    int64_t max_workers;
+    bool simulated;
+    struct simulated_spec simulate;
+};
+
+struct cluster_spec {
+    const char *name;
+    const char *listen;  /* HOST:PORT for other machines; NULL: no TCP port */
+    const char *storage; /* absolute; the parent of run directories */
+    int64_t node_timeout_ms;
+    int64_t output_limit; /* bytes kept per worker */
+    int64_t max_workers;  /* per node, where its entry gives none */
+    struct strings env;   /* NAME=value for all jobs, beneath their own */
+    struct scaling_spec scaling;
+    struct node_spec *nodes;
+    size_t node_count;
+};
