@@ -1,0 +1,1 @@
+"""Train on a traind pool from Python."""
