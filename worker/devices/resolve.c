@@ -1,0 +1,104 @@
+/* resolve.c - from the environment to ranks, a primary and peers.
+ *
+ * A pool names the devices in TRAIND_DEVICES, and that is final. Under another launcher, or none,
+ * the visible GPUs are counted through NVML and taken by local rank. CUDA is never asked: that
+ * would initialise it, which fixes its device list and breaks children that are forked later.
+ */
+#include "worker/devices/resolve.h"
+#include "common/cleanup.h"
+#include "common/memory.h"
+#include "common/text.h"
+
+#include <limits.h>
+#include <string.h>
+
+static bool is_set(const char *name)
+{
+    const char *text = getenv(name);
+    return text && *text;
+}
+
+/* An unset variable leaves *value alone. */
+static int read_number(const char *name, int min, int max, int32_t *value, struct error *err)
+{
+    int64_t number;
+    if (!is_set(name))
+        return 0;
+    if (!text_to_integer(getenv(name), min, max, &number))
+        return error_set(err, EINVAL, "%s is '%s'; use a number from %d to %d, or unset it", name,
+                         getenv(name), min, max);
+    *value = (int32_t)number;
+    return 0;
+}
+
+int resolve_ranks(traind_placement *place, struct error *err)
+{
+    place->world_size = 1;
+    place->rank = place->local_rank = place->node_rank = 0;
+    if (read_number("WORLD_SIZE", 1, INT_MAX, &place->world_size, err) < 0)
+        return error_result(err);
+    int world = place->world_size;
+    if (world > 1 && !is_set("RANK"))
+        return error_set(err, EINVAL, "WORLD_SIZE is %d but RANK is not set; set both or neither",
+                         world);
+    if (read_number("RANK", 0, world - 1, &place->rank, err) < 0)
+        return error_context(err, "with a WORLD_SIZE of %d", world);
+
+    /* A launcher that says nothing of nodes has started every rank on this one. */
+    place->local_world_size = world;
+    if (read_number("LOCAL_WORLD_SIZE", 1, world, &place->local_world_size, err) < 0)
+        return error_result(err);
+    int local = place->local_world_size;
+    place->local_rank = place->rank % local;
+    place->num_nodes = (world - 1) / local + 1;
+    place->node_rank = place->rank / local;
+    /* torchrun's names come first: it may be the one worker that a pool started on this node. */
+    const char *nodes = is_set("GROUP_WORLD_SIZE") ? "GROUP_WORLD_SIZE" : "TRAIND_NUM_NODES";
+    const char *node = is_set("GROUP_RANK") ? "GROUP_RANK" : "NODE_RANK";
+    if (read_number("LOCAL_RANK", 0, local - 1, &place->local_rank, err) < 0 ||
+        read_number(nodes, 1, world, &place->num_nodes, err) < 0 ||
+        read_number(node, 0, world - 1, &place->node_rank, err) < 0)
+        return error_result(err);
+    if (place->num_nodes <= place->node_rank)
+        place->num_nodes = place->node_rank + 1;
+    return 0;
+}
+
+static int read_device_list(const char *text, traind_placement *place, struct error *err)
+{
+    CLEANUP(free_pointer) char *copy = xstrdup(text);
+    char *rest = copy;
+    place->device_count = 0;
+    for (char *entry; (entry = strsep(&rest, ","));) {
+        int64_t ordinal;
+        if (!text_to_integer(entry + strspn(entry, " "), 0, INT_MAX, &ordinal))
+            return error_set(err, EINVAL,
+                             "TRAIND_DEVICES is '%s'; use CUDA's device numbers, such as 0,2",
+                             text);
+        if (place->device_count == TRAIND_MAX_DEVICES)
+            return error_set(err, E2BIG, "TRAIND_DEVICES lists more than %d devices, the limit",
+                             TRAIND_MAX_DEVICES);
+        for (int i = 0; i < place->device_count; i++)
+            if (place->devices[i] == ordinal)
+                return error_set(err, EINVAL, "TRAIND_DEVICES is '%s'; list device %d once", text,
+                                 (int)ordinal);
+        place->devices[place->device_count++] = (int32_t)ordinal;
+    }
+    return 0;
+}
+
+int resolve_devices(traind_use use, traind_placement *place, struct error *err)
+{
+    const char *simulated = getenv("TRAIND_SIMULATED");
+    place->simulated = simulated && strcmp(simulated, "1") == 0;
+    place->device_type = kDLCPU;
+    place->device_count = 1;
+    place->devices[0] = 0;
+
+    if (is_set("TRAIND_DEVICES")) {
+        place->device_type = place->simulated ? kDLCPU : kDLCUDA;
+        return read_device_list(getenv("TRAIND_DEVICES"), place, err);
+    }
+    (void)use;
+    return 0;
+}

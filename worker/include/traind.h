@@ -1,0 +1,7 @@
+/* traind.h - the worker library. Link with -ltraind.
+ *
+ * A call that can fail returns 0 or a negative errno value, and traind_last_error() says why.
+ */
+#pragma once
+
+#include "traind/worker.h"

@@ -1,0 +1,27 @@
+# libtraind. Programs link $(LIBTRAIND); unit tests link $(WORKER_ARCHIVES) and $(WORKER_LDLIBS).
+
+override CPPFLAGS += -Iworker/include
+
+WORKER_OBJECTS := $(call objects,$(wildcard \
+	$(patsubst %,worker/%/*.c,devices data collective report backend)))
+WORKER_LDLIBS := -lzmq -lcjson -lyaml -lz -ldl -lm
+
+LIB_WORKER := $(BUILD)/obj/libworker.a
+$(LIB_WORKER): $(WORKER_OBJECTS)
+WORKER_ARCHIVES := $(LIB_WORKER) $(LIB_PROTO) $(LIB_CONFIG) $(LIB_COMMON)
+
+LIBTRAIND := $(BUILD)/lib/libtraind.so
+$(LIBTRAIND).0: private LDLIBS += $(WORKER_LDLIBS) -shared -Wl,-soname,libtraind.so.0 \
+	-Wl,--version-script=worker/libtraind.map -Wl,-z,defs
+$(LIBTRAIND).0: $(WORKER_OBJECTS) $(LIB_PROTO) $(LIB_CONFIG) $(LIB_COMMON) worker/libtraind.map
+	$(LINK)
+$(LIBTRAIND): $(LIBTRAIND).0
+	@ln -sf $(<F) $@
+
+WORKER_HEADERS := $(patsubst worker/%,$(BUILD)/%,$(wildcard worker/include/*.h worker/include/*/*.h))
+$(BUILD)/include/%.h: worker/include/%.h
+	@mkdir -p $(@D) && cp $< $@
+
+PRODUCTS += $(LIBTRAIND) $(LIBTRAIND).0 $(WORKER_HEADERS)
+
+include $(wildcard worker/*/module.mk)
