@@ -1,0 +1,89 @@
+/* machine.h - the imaginary machine that the doubles of NVML, CUDA and NCCL describe.
+ *
+ * Select the doubles with LD_LIBRARY_PATH=build/doubles. They read these variables on each call:
+ *
+ *   DOUBLE_GPUS       how many GPUs; default 4, at most 16. Card N has the UUID
+ *                     GPU-d0b1e0NN-0000-0000-0000-000000000000 (NN in hexadecimal) and minor N + 10
+ *   DOUBLE_LINKS      pairs (default: 4 NVLinks join 0-1, 2-3, ...), switch (18 each), or pcie
+ *   DOUBLE_DRIVER     missing, mismatch or old
+ *   DOUBLE_NVML_FAIL, DOUBLE_CUDA_FAIL   N: the Nth call to that library fails
+ *
+ * Each of these lists cards, such as 1,3:
+ *
+ *   DOUBLE_REMOVED    not there, so that later cards' indices shift
+ *   DOUBLE_LOST       fallen off the bus
+ *   DOUBLE_FORBIDDEN  this process may not open it
+ *   DOUBLE_HELD       process 1 has it, in the exclusive compute mode
+ *   DOUBLE_FULL       process 1 has all its memory
+ *   DOUBLE_SHARED     40 other processes each have a little of its memory
+ *   DOUBLE_WRONG      it computes wrong answers
+ *   DOUBLE_GARBLED    copies to it from another GPU arrive damaged
+ *   DOUBLE_SLOW       its copies are slow
+ *   DOUBLE_HUNG       its kernels never end
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DOUBLE_MODEL "Test double (not a GPU)"
+#define DOUBLE_MEMORY (16ULL << 30)
+
+enum {
+    DOUBLE_MAX_CARDS = 16
+};
+
+static inline int machine_number(const char *name, int preset)
+{
+    const char *text = getenv(name);
+    return text && *text ? (int)strtol(text, NULL, 10) : preset;
+}
+
+static inline bool machine_is(const char *name, const char *value)
+{
+    const char *text = getenv(name);
+    return text && strcmp(text, value) == 0;
+}
+
+static inline bool machine_lists(const char *name, int card)
+{
+    for (char *text = getenv(name); text && *text; text += *text != '\0')
+        if (strtol(text, &text, 10) == card)
+            return true;
+    return false;
+}
+
+/* The cards that are there, in PCI order. */
+static inline int machine_cards(int cards[DOUBLE_MAX_CARDS])
+{
+    int count = 0;
+    for (int card = 0; card < machine_number("DOUBLE_GPUS", 4) && card < DOUBLE_MAX_CARDS; card++)
+        if (!machine_lists("DOUBLE_REMOVED", card))
+            cards[count++] = card;
+    return count;
+}
+
+static inline void machine_uuid(int card, char *text, size_t size)
+{
+    snprintf(text, size, "GPU-d0b1e0%02x-0000-0000-0000-000000000000", card);
+}
+
+static inline unsigned machine_bus(int card)
+{
+    return 0x1aU + 8U * (unsigned)card;
+}
+
+static inline int machine_nvlinks(int card, int other)
+{
+    if (machine_is("DOUBLE_LINKS", "switch"))
+        return 18;
+    return !machine_is("DOUBLE_LINKS", "pcie") && (card ^ 1) == other ? 4 : 0;
+}
+
+/* The newest CUDA that the driver runs. */
+static inline int machine_cuda_version(void)
+{
+    return machine_is("DOUBLE_DRIVER", "old") ? 11060 : 13000;
+}
