@@ -4,7 +4,7 @@ override CPPFLAGS += -Iworker/include
 
 WORKER_OBJECTS := $(call objects,$(wildcard \
 	$(patsubst %,worker/%/*.c,devices data collective report backend)))
-WORKER_LDLIBS := -lzmq -lcjson -lyaml -lz -ldl -lm
+WORKER_LDLIBS := -lhwloc -lzmq -lcjson -lyaml -lz -ldl -lm
 
 LIB_WORKER := $(BUILD)/obj/libworker.a
 $(LIB_WORKER): $(WORKER_OBJECTS)

@@ -36,8 +36,23 @@ NVML_DOUBLE := $(DOUBLES)/libnvidia-ml.so.1
 $(NVML_DOUBLE): $(call objects,tests/doubles/nvml.c)
 	$(LINK)
 
+# One library is both the runtime and the driver. Its symbols carry the real runtime's version.
+CUDA_DOUBLE := $(DOUBLES)/libcudart.so.$(or $(CUDA_MAJOR),13)
+$(CUDA_DOUBLE): private LDLIBS += -Wl,--default-symver
+$(CUDA_DOUBLE): $(call objects,$(wildcard tests/doubles/cuda/*.c))
+	$(LINK)
+$(DOUBLES)/libcuda.so.1: $(CUDA_DOUBLE)
+	@ln -sf $(<F) $@
+
+# The product's backend, for programs that find none in lib/: unit tests, and all with no toolkit.
+$(CUDA_OBJECTS): private override CPPFLAGS += $(if $(CUDA_MAJOR),,$(NVIDIA_CPPFLAGS))
+$(CUDA_OBJECTS): | $(if $(CUDA_MAJOR),,$(NVIDIA_HEADERS))
+$(DOUBLES)/libtraind-cuda.so: private LDLIBS += $(WITH_DOUBLES) -ldl
+$(DOUBLES)/libtraind-cuda.so: $(CUDA_OBJECTS) $(LIB_COMMON) $(CUDA_DOUBLE)
+	$(LINK)
+
 .PHONY: doubles
-doubles: $(NVML_DOUBLE)
+doubles: $(NVML_DOUBLE) $(DOUBLES)/libcuda.so.1 $(DOUBLES)/libtraind-cuda.so
 TEST_NEEDS += doubles
 
 include $(wildcard tests/doubles/*/module.mk)

@@ -6,6 +6,7 @@ CUDA_MAJOR := $(shell sed -n 's/^\#define CUDART_VERSION *\(1[2-9]\|[2-9].\)...$
 
 CUDA_OBJECTS := $(call objects,$(wildcard worker/backend/cuda/*.c))
 CUDA_PLUGIN := $(BUILD)/lib/libtraind-cuda.so
+$(call objects,worker/backend/cuda/scramble.c): worker/backend/cuda/scramble.ptx
 
 ifdef CUDA_MAJOR
 CUDA_CPPFLAGS := -idirafter $(CUDA_HOME)/include
@@ -14,7 +15,7 @@ $(CUDA_PLUGIN): private LDLIBS += -shared -Wl,-z,defs -L$(CUDA_HOME)/lib64 -lcud
 	-Wl,--enable-new-dtags,-rpath,$(CUDA_HOME)/lib64
 $(CUDA_PLUGIN): $(CUDA_OBJECTS) $(LIB_COMMON)
 	$(LINK)
-PRODUCTS += $(if $(CUDA_OBJECTS),$(CUDA_PLUGIN))
+PRODUCTS += $(CUDA_PLUGIN)
 else
 $(LIBTRAIND): | $(BUILD)/obj/no-cuda
 $(BUILD)/obj/no-cuda:

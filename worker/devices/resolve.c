@@ -7,6 +7,7 @@
 #include "worker/devices/resolve.h"
 #include "common/cleanup.h"
 #include "common/memory.h"
+#include "common/nvml.h"
 #include "common/text.h"
 
 #include <limits.h>
@@ -87,18 +88,95 @@ static int read_device_list(const char *text, traind_placement *place, struct er
     return 0;
 }
 
+/* Share out a node's GPUs as a pool does: the primaries by local rank, then the peers. */
+static int take_share(traind_use use, int visible, traind_placement *place, struct error *err)
+{
+    int sharers = place->local_world_size;
+    if (use != TRAIND_USE_ALL_GPUS && !is_set("LOCAL_WORLD_SIZE"))
+        sharers = place->local_rank + 1;
+    if (visible < sharers)
+        return error_set(err, ENODEV,
+                         "%d workers on this node need a GPU each, but it has %s visible; start "
+                         "fewer, or set CUDA_VISIBLE_DEVICES empty to use the CPU",
+                         sharers, text_count(visible, "GPU").text);
+    int peers = use == TRAIND_USE_ALL_GPUS ? visible / sharers - 1 : 0;
+    place->device_count = 1 + peers;
+    place->devices[TRAIND_PRIMARY] = place->local_rank;
+    for (int i = 0; i < peers; i++)
+        place->devices[1 + i] = sharers + place->local_rank * peers + i;
+    return 0;
+}
+
+/* A pool gives devices 0, 1, ... to a worker that is alone on its node. If there are other local
+ * ranks now, that worker was a launcher, and each of them has inherited its list. */
+static bool list_is_a_launchers(const traind_placement *place)
+{
+    return is_set("TRAIND_JOB_ID") && is_set("TORCHELASTIC_RUN_ID") &&
+           place->local_world_size > 1 && place->device_count > 1 && place->devices[0] == 0 &&
+           place->devices[1] == 1;
+}
+
+static int resolve_from_pool(traind_use use, traind_placement *place, struct error *err)
+{
+    place->device_type = place->simulated ? kDLCPU : kDLCUDA;
+    if (read_device_list(getenv("TRAIND_DEVICES"), place, err) < 0)
+        return error_result(err);
+    return list_is_a_launchers(place) ? take_share(use, place->device_count, place, err) : 0;
+}
+
+bool gpus_are_hidden(void)
+{
+    /* The last is Slurm's word for a job with no GPU. */
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    return list && (!*list || *list == '-' || strcmp(list, "NoDevFiles") == 0);
+}
+
+static int count_visible(const char *list, struct error *err)
+{
+    struct nvml *nvml;
+    int indices[TRAIND_MAX_DEVICES];
+    if (nvml_open(&nvml, err) < 0)
+        return error_result(err);
+    int count = nvml_visible(nvml_inventory(nvml), list, indices, TRAIND_MAX_DEVICES);
+    nvml_close(nvml);
+    return count ? count : error_set(err, ENODEV, "no such GPU is here; see `nvidia-smi -L`");
+}
+
+static int resolve_from_machine(traind_use use, traind_placement *place, struct error *err)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    if (gpus_are_hidden() && use == TRAIND_USE_AUTO)
+        return 0;
+    int visible = count_visible(list, err);
+    if (visible == -ENODEV && !list && use == TRAIND_USE_AUTO)
+        return 0;
+    if (visible < 0 && list)
+        return error_context(err, "CUDA_VISIBLE_DEVICES is '%s' (set it empty to use the CPU)",
+                             list);
+    if (visible < 0)
+        return error_context(err,
+                             "cannot find a GPU (set CUDA_VISIBLE_DEVICES empty to use the CPU)");
+    place->device_type = kDLCUDA;
+    /* Some launchers, such as srun --gpus-per-task=1, show each rank only its own GPU. */
+    return list && visible == 1 ? 0 : take_share(use, visible, place, err);
+}
+
 int resolve_devices(traind_use use, traind_placement *place, struct error *err)
 {
     const char *simulated = getenv("TRAIND_SIMULATED");
     place->simulated = simulated && strcmp(simulated, "1") == 0;
     place->device_type = kDLCPU;
     place->device_count = 1;
-    place->devices[0] = 0;
+    place->devices[TRAIND_PRIMARY] = 0;
 
-    if (is_set("TRAIND_DEVICES")) {
-        place->device_type = place->simulated ? kDLCPU : kDLCUDA;
-        return read_device_list(getenv("TRAIND_DEVICES"), place, err);
-    }
-    (void)use;
-    return 0;
+    if (is_set("TRAIND_DEVICES"))
+        return resolve_from_pool(use, place, err);
+    if (is_set("TRAIND_GPUS"))
+        return error_set(err, EINVAL,
+                         "this worker was given GPUs %s, but TRAIND_DEVICES is not set; pass the "
+                         "pool's variables on to the program",
+                         getenv("TRAIND_GPUS"));
+    if (is_set("TRAIND_JOB_ID") || place->simulated || use == TRAIND_USE_HOST)
+        return 0;
+    return resolve_from_machine(use, place, err);
 }

@@ -8,6 +8,9 @@ int resolve_ranks(traind_placement *placement, struct error *err);
 /* The ranks must be there already. */
 int resolve_devices(traind_use use, traind_placement *placement, struct error *err);
 
+/* Whether CUDA_VISIBLE_DEVICES says, on purpose, that there is to be no GPU. */
+bool gpus_are_hidden(void);
+
 /* Open exactly these devices. Ranks and options are taken as they are. */
 int worker_open(const traind_options *options, const traind_placement *placement,
                 struct traind_worker **opened, struct error *err);

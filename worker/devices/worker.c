@@ -1,6 +1,7 @@
 /* worker.c - open and close a worker, and say what it is. */
 #include "common/memory.h"
 #include "common/text.h"
+#include "worker/devices/affinity.h"
 #include "worker/devices/resolve.h"
 
 #include <errno.h>
@@ -57,6 +58,19 @@ static int start_backend(struct traind_worker *worker, const traind_placement *p
     return 0;
 }
 
+/* Before any context is made, so that the driver's own threads and buffers are near as well. */
+static int move_near_primary(const struct traind_worker *worker, const traind_options *options,
+                             const traind_placement *place, struct error *err)
+{
+    char pci_id[32];
+    if (options->keep_cpus || place->device_type != kDLCUDA)
+        return 0;
+    if (worker->backend->pci_id(place->devices[TRAIND_PRIMARY], pci_id, sizeof pci_id, err) < 0)
+        return error_result(err);
+    affinity_move_near(pci_id);
+    return 0;
+}
+
 static int open_devices(struct traind_worker *worker, const traind_placement *place,
                         struct error *err)
 {
@@ -94,7 +108,9 @@ int worker_open(const traind_options *options, const traind_placement *place,
         .backend = &backend_host,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (start_backend(worker, place, err) < 0 || open_devices(worker, place, err) < 0) {
+    if (start_backend(worker, place, err) < 0 ||
+        move_near_primary(worker, options, place, err) < 0 ||
+        open_devices(worker, place, err) < 0) {
         traind_close(worker);
         return error_result(err);
     }
