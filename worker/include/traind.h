@@ -4,4 +4,5 @@
  */
 #pragma once
 
+#include "traind/data.h"
 #include "traind/worker.h"
