@@ -13,10 +13,11 @@ int job_spec_load(const char *path, struct strings settings, struct arena *arena
 /* Whether a finished spec is whole, within limits and free of contradictions. The head calls it
  * on whatever a client sends. */
 int job_spec_check(const struct job_spec *job, struct error *err);
-/* Fill in what a job's scaling leaves open from the pool's, then from the built-in defaults. */
+/* Fill in what a job's scaling leaves open from the pool's, then from the built-in defaults.
+ * Afterwards gpus is given and use_gpu is YES or NO, unless use_gpu is AUTO. pool may be NULL. */
 void scaling_spec_inherit(struct scaling_spec *scaling, const struct scaling_spec *pool);
 
-/* Read a cluster file, or take the defaults if path is NULL. */
+/* Read a cluster file, or take the defaults if path is NULL. Each node has its max_workers. */
 int cluster_spec_load(const char *path, struct arena *arena, struct cluster_spec *cluster,
                       struct error *err);
 
@@ -29,3 +30,8 @@ int config_validate(const char *path, enum config_kind *kind, struct error *err)
 
 /* A duration as files write it ("90", "2h30m", "12:00:00"), for command lines. */
 int duration_parse(const char *text, int64_t *ms, struct error *err);
+
+/* Whether job_spec_check would take this NAME=value, for filtering an inherited environment. */
+bool env_entry_is_valid(const char *entry);
+/* Whether a node may be called so. Such a name is safe as a file name. */
+bool node_name_is_valid(const char *name);

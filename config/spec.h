@@ -13,6 +13,11 @@
 enum {
     MAX_WORKERS_IN_JOB = 65536,
     MAX_GPUS_IN_NODE = 64,
+    MAX_NODES_IN_FILE = 16384,
+    MAX_NAME_BYTES = 128,
+    MAX_NODE_NAME_BYTES = 64,
+    /* What Linux lets one argument or variable hold. */
+    MAX_ARGUMENT_BYTES = 128 * 1024 - 1,
     /* GPUs and CPUs are counted in thousandths. */
     WHOLE = 1000,
 };

@@ -1,0 +1,118 @@
+#include "config/config.h"
+
+#include "common/cleanup.h"
+#include "config/reader.h"
+#include "config/scaling.h"
+#include "config/typing.h"
+
+#include <string.h>
+
+static int read_job(const struct value *root, struct strings settings, struct arena *arena,
+                    struct job_spec *job, struct error *err)
+{
+    CLEANUP(reader_free) struct reader reader = {job_keys, arena, .err = err};
+
+    if (reader_fill(&reader, root, job, sizeof *job) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < settings.count; i++)
+        if (reader_set(&reader, settings.items[i], job) < 0)
+            return error_result(err);
+    return scaling_check(&job->scaling, &reader, err);
+}
+
+static int read_cluster(const struct value *root, struct arena *arena, struct cluster_spec *cluster,
+                        struct error *err)
+{
+    CLEANUP(reader_free) struct reader reader = {cluster_keys, arena, .err = err};
+
+    if (reader_fill(&reader, root, cluster, sizeof *cluster) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < cluster->node_count; i++)
+        if (!cluster->nodes[i].max_workers)
+            cluster->nodes[i].max_workers = cluster->max_workers;
+    return scaling_check(&cluster->scaling, &reader, err);
+}
+
+int job_spec_load(const char *path, struct strings settings, struct arena *arena,
+                  struct job_spec *job, struct error *err)
+{
+    CLEANUP(arena_free) struct arena document = {0};
+    const struct value *root = NULL;
+
+    if (path && document_load(path, &document, &root, err) < 0)
+        return error_result(err);
+    return read_job(root, settings, arena, job, err);
+}
+
+int cluster_spec_load(const char *path, struct arena *arena, struct cluster_spec *cluster,
+                      struct error *err)
+{
+    CLEANUP(arena_free) struct arena document = {0};
+    const struct value *root = NULL;
+
+    if (path && document_load(path, &document, &root, err) < 0)
+        return error_result(err);
+    return read_cluster(root, arena, cluster, err);
+}
+
+int job_spec_check(const struct job_spec *job, struct error *err)
+{
+    if (!job->script && job->argv.count == 0)
+        return error_set(err, EINVAL,
+                         "the job has no command; add one, as in 'command: python train.py'");
+    if (keys_check(job_keys, job, "", err) < 0 || env_check(job->env, err) < 0)
+        return error_result(err);
+    return scaling_check(&job->scaling, NULL, err);
+}
+
+static bool resembles_one_of(const struct key *keys, const char *name)
+{
+    for (; keys->name; keys++)
+        if (word_distance(name, keys->name) <= 1)
+            return true;
+    return false;
+}
+
+/* Each key votes, even if misspelled. With only keys that both kinds have, the file's name does. */
+static enum config_kind guess_kind(const char *path, const struct entries *entries)
+{
+    enum {
+        MOST_VOTERS = 64
+    };
+    int lead = 0, voters = 0;
+
+    for (size_t i = 0; i < entries->count && voters < MOST_VOTERS; i++) {
+        const char *name = entries->items[i].key->text;
+        if (same_word(name, "command"))
+            return CONFIG_JOB;
+        if (strncasecmp(name, "x-", 2) == 0)
+            continue;
+        lead += resembles_one_of(cluster_keys, name) - resembles_one_of(job_keys, name);
+        voters++;
+    }
+    if (lead == 0)
+        lead = strcasestr(basename(path), "cluster") || strcasestr(basename(path), "pool");
+    return lead > 0 ? CONFIG_CLUSTER : CONFIG_JOB;
+}
+
+int config_validate(const char *path, enum config_kind *kind, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct entries entries = {0};
+    const struct value *root;
+    struct cluster_spec cluster;
+    struct job_spec job;
+
+    *kind = CONFIG_JOB;
+    if (document_load(path, &arena, &root, err) < 0 ||
+        (root->kind == VALUE_MAP && value_entries(root, &arena, &entries, err) < 0))
+        return error_result(err);
+    *kind = guess_kind(path, &entries);
+    if (*kind == CONFIG_CLUSTER)
+        return read_cluster(root, &arena, &cluster, err);
+    if (read_job(root, (struct strings){0}, &arena, &job, err) < 0)
+        return error_result(err);
+    if (job_spec_check(&job, err) < 0)
+        return error_context(err, "%s", root->place.source->label);
+    return 0;
+}

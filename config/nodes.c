@@ -1,0 +1,207 @@
+/* nodes.c - the `nodes` list of a cluster file, with names such as gpu[01-12,15] expanded. */
+#include "config/config.h"
+#include "config/reader.h"
+#include "config/typing.h"
+
+#include <ctype.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_PATTERN_BYTES = 4096,
+    MOST_DIGITS = 9
+};
+
+struct named {
+    const char *name;
+    struct place place;
+};
+
+struct expansion {
+    struct reader *reader;
+    struct cluster_spec *cluster;
+    void *names;           /* a search tree of struct named */
+    struct node_spec node; /* the entry in hand, whose name is the pattern */
+    struct place place;
+    char name[MAX_NODE_NAME_BYTES + 1];
+};
+
+bool node_name_is_valid(const char *name)
+{
+    if (!name || !isalnum((unsigned char)*name) || strlen(name) > MAX_NODE_NAME_BYTES)
+        return false;
+    while (isalnum((unsigned char)*name) || (*name && strchr("._-", *name)))
+        name++;
+    return !*name;
+}
+
+static int refuse_pattern(const struct expansion *expansion)
+{
+    return error_at(expansion->reader->err, expansion->place, "nodes.name is '%s'; use %s",
+                    excerpt(expansion->node.name).text, node_name_type.expects);
+}
+
+static int compare_named(const void *a, const void *b)
+{
+    return strcmp(((const struct named *)a)->name, ((const struct named *)b)->name);
+}
+
+static int add_node(struct expansion *expansion)
+{
+    struct reader *reader = expansion->reader;
+    struct cluster_spec *cluster = expansion->cluster;
+
+    if (!node_name_is_valid(expansion->name))
+        return refuse_pattern(expansion);
+    if (cluster->node_count == MAX_NODES_IN_FILE)
+        return error_at(reader->err, expansion->place, "'%s' passes the limit of %d nodes",
+                        excerpt(expansion->node.name).text, MAX_NODES_IN_FILE);
+
+    struct named *named = arena_alloc(&reader->scratch, 1, sizeof *named);
+    *named = (struct named){arena_strdup(reader->arena, expansion->name), expansion->place};
+    struct named **slot = (struct named **)tsearch(named, &expansion->names, compare_named);
+    if (!slot)
+        abort();
+    if (*slot != named)
+        return refuse_repeat(reader, arena_printf(&reader->scratch, "the node '%s'", named->name),
+                             (*slot)->place, named->place);
+
+    struct node_spec *node = ARENA_APPEND(reader->arena, cluster->nodes, cluster->node_count);
+    *node = expansion->node;
+    node->name = named->name;
+    return 0;
+}
+
+/* The number of digits taken; 0 if there is no fit number. */
+static int take_number(const char **cursor, long *number)
+{
+    const char *at = *cursor + strspn(*cursor, " ");
+    size_t digits = strspn(at, "0123456789");
+
+    if (digits == 0 || digits > MOST_DIGITS)
+        return 0;
+    *number = strtol(at, NULL, 10);
+    *cursor = at + digits + strspn(at + digits, " ");
+    return (int)digits;
+}
+
+/* Add every name that continues the first `length` bytes of the one in hand by this pattern. */
+static int expand(struct expansion *expansion, size_t length, const char *pattern)
+{
+    size_t literal = strcspn(pattern, "[");
+    const char *at = pattern + literal, *close = strchr(at, ']');
+
+    if (length + literal > MAX_NODE_NAME_BYTES || (*at && !close))
+        return refuse_pattern(expansion);
+    memcpy(expansion->name + length, pattern, literal);
+    length += literal;
+    expansion->name[length] = '\0';
+    if (!*at)
+        return add_node(expansion);
+    while (at != close) {
+        long first = 0, last = -1;
+
+        at++;
+        int width = take_number(&at, &first);
+        if (*at == '-') {
+            at++;
+            take_number(&at, &last);
+        } else {
+            last = first;
+        }
+        if (!width || last < first || (*at != ',' && at != close))
+            return refuse_pattern(expansion);
+        for (long number = first; number <= last; number++) {
+            int digits = snprintf(expansion->name + length, sizeof expansion->name - length,
+                                  "%0*ld", width, number);
+            if (expand(expansion, length + (size_t)digits, close + 1) < 0)
+                return error_result(expansion->reader->err);
+        }
+    }
+    return 0;
+}
+
+/* An entry is a map, or just a name. */
+static int read_entry(struct expansion *expansion, const struct value *entry)
+{
+    struct reader *reader = expansion->reader;
+    struct node_spec *node = &expansion->node;
+    size_t origins = reader->origin_count;
+
+    *node = (struct node_spec){0};
+    if (read_presets(reader, node_keys, node) < 0 ||
+        (entry->kind == VALUE_SCALAR ? read_key(reader, key_find(node_keys, "name"), entry, node)
+                                     : read_keys(reader, node_keys, entry, node)) < 0)
+        return error_result(reader->err);
+    if (!node->name)
+        return error_at(reader->err, entry->place, "a node has no name; add one, as in 'name: n1'");
+    expansion->place = reader_origin(reader, (const void *)&node->name);
+    /* The next entry has the same fields, and must not seem to have given them. */
+    reader->origin_count = origins;
+    return expand(expansion, 0, node->name);
+}
+
+/* The field is the whole cluster. */
+static int read_nodes(struct reader *reader, const struct key *key, const struct value *value,
+                      void *field)
+{
+    struct expansion expansion = {.reader = reader, .cluster = field};
+    int result = 0;
+
+    if (value->kind != VALUE_LIST && !value_is_blank(value) && !value_is_null(value))
+        return refuse_value(reader, key, value);
+    for (size_t i = 0; i < value->count && result == 0; i++)
+        result = read_entry(&expansion, value->items[i]);
+    tdestroy(expansion.names, leave_to_arena);
+    return result;
+}
+
+const struct type nodes_type = {.read = read_nodes,
+                                .expects = "a list, with each entry begun as in '- name: n1'"};
+
+static int read_pattern(struct reader *reader, const struct key *key, const struct value *value,
+                        void *field)
+{
+    const char *pattern = reader_text(reader, value);
+
+    if (pattern && strlen(pattern) > MAX_PATTERN_BYTES)
+        return error_at(reader->err, value->place,
+                        "%s is over the limit of %d bytes; split the entry", reader->path,
+                        MAX_PATTERN_BYTES);
+    *(const char **)field = pattern;
+    return pattern ? 0 : refuse_value(reader, key, value);
+}
+
+const struct type node_name_type = {
+    .read = read_pattern,
+    .expects = "up to 64 ASCII letters, digits, dots, dashes and underscores, a letter or digit "
+               "first, with rising ranges as in gpu[01-12,15]",
+    .size = sizeof(const char *)};
+
+/* The field is the whole node. */
+static int read_simulate(struct reader *reader, const struct key *key, const struct value *value,
+                         void *field)
+{
+    struct node_spec *node = field;
+    struct simulated_spec *simulate = &node->simulate;
+    int64_t linked = 0;
+
+    node->simulated = !value_is_null(value);
+    if (read_keys(reader, key->keys, value, node) < 0)
+        return error_result(reader->err);
+    while ((size_t)(linked * linked) < simulate->links.count)
+        linked++;
+
+    struct place given = reader_origin(reader, &simulate->gpus);
+    if (!given.source)
+        simulate->gpus = linked;
+    else if (linked && linked != simulate->gpus)
+        return error_at(reader->err, given,
+                        "%s.gpus is %d, but the topology has %d GPUs; leave gpus out", reader->path,
+                        (int)simulate->gpus, (int)linked);
+    return 0;
+}
+
+const struct type simulate_type = {.read = read_simulate};

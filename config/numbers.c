@@ -1,0 +1,184 @@
+/* numbers.c - the types whose field is a number, a choice or a flag. */
+#include "common/cleanup.h"
+#include "common/memory.h"
+#include "common/text.h"
+#include "config/quantity.h"
+#include "config/reader.h"
+#include "config/typing.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define EXPECT(...)                                                                                \
+    do {                                                                                           \
+        struct expectation out;                                                                    \
+        snprintf(out.text, sizeof out.text, __VA_ARGS__);                                          \
+        return out;                                                                                \
+    } while (0)
+
+#define NUMBER_FIELD .allows = in_range, .size = sizeof(int64_t)
+
+static bool in_range(const struct key *key, const void *field)
+{
+    int64_t number = *(const int64_t *)field;
+    return number >= key->min && number <= key->max;
+}
+
+static bool parse_integer(const struct key *key, const char *text, void *field)
+{
+    return text_to_integer(text, key->min, key->max, field);
+}
+
+static struct expectation expect_integer(const struct key *key)
+{
+    EXPECT("a whole number from %" PRId64 " to %" PRId64, key->min, key->max);
+}
+
+const struct type integer_type = {.parse = parse_integer, .expect = expect_integer, NUMBER_FIELD};
+
+static bool parse_thousandths(const struct key *key, const char *text, void *field)
+{
+    (void)key;
+    return thousandths_parse(text, field);
+}
+
+static struct expectation expect_thousandths(const struct key *key)
+{
+    EXPECT("a number from %g to %g, with up to three decimals", (double)key->min / WHOLE,
+           (double)key->max / WHOLE);
+}
+
+const struct type thousandths_type = {
+    .parse = parse_thousandths, .expect = expect_thousandths, NUMBER_FIELD};
+
+static bool parse_size(const struct key *key, const char *text, void *field)
+{
+    (void)key;
+    return size_parse(text, field);
+}
+
+static struct expectation expect_size(const struct key *key)
+{
+    EXPECT("a size from %s to %s, such as 16G", text_size(key->min).text, text_size(key->max).text);
+}
+
+const struct type size_type = {.parse = parse_size, .expect = expect_size, NUMBER_FIELD};
+
+static int read_duration(struct reader *reader, const struct key *key, const struct value *value,
+                         void *field)
+{
+    const char *text = reader_text(reader, value);
+    enum duration_form form = text ? duration_classify(text, field) : DURATION_INVALID;
+
+    if (form == DURATION_INVALID)
+        return refuse_value(reader, key, value);
+    if (form == DURATION_TWO_PARTS) {
+        int first = (int)strcspn(text, ":");
+        const char *second = text + first + 1;
+        return error_at(reader->err, value->place,
+                        "%s is '%s', which is ambiguous; use units: %.*sh%sm or %.*sm%ss",
+                        reader->path, text, first, text, second, first, text, second);
+    }
+    /* Slurm would read minutes, and a job stopped sixty times too soon loses its work. */
+    if (form == DURATION_BARE && key->type == &time_limit_type && in_range(key, field))
+        return error_at(reader->err, value->place,
+                        "%s is '%s', which is ambiguous; use units: %ss, %sm or %sh", reader->path,
+                        text, text, text, text);
+    return 0;
+}
+
+static struct expectation expect_duration(const struct key *key)
+{
+    EXPECT("a duration from %s to %s, such as 90s or 2h30m", text_duration(key->min).text,
+           text_duration(key->max).text);
+}
+
+const struct type duration_type = {.read = read_duration, .expect = expect_duration, NUMBER_FIELD};
+const struct type time_limit_type = {
+    .read = read_duration, .expect = expect_duration, NUMBER_FIELD};
+
+static bool parse_choice(const struct key *key, const char *text, void *field)
+{
+    static const char *const synonyms[][2] = {{"yes", "true"}, {"on", "true"},   {"1", "true"},
+                                              {"no", "false"}, {"off", "false"}, {"0", "false"}};
+
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        if (strcasecmp(text, synonyms[i][0]) == 0)
+            text = synonyms[i][1];
+    for (int64_t choice = key->min; choice <= key->max; choice++) {
+        if (same_word(text, key->choices[choice])) {
+            *(int64_t *)field = choice;
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct expectation expect_choice(const struct key *key)
+{
+    CLEANUP(buffer_free) struct buffer list = {0};
+
+    for (int64_t choice = key->min; choice < key->max; choice++)
+        buffer_printf(&list, "%s%s", list.length ? ", " : "", key->choices[choice]);
+    EXPECT("%s or %s", buffer_text(&list), key->choices[key->max]);
+}
+
+const struct type choice_type = {.parse = parse_choice, .expect = expect_choice, NUMBER_FIELD};
+
+static bool parse_boolean(const struct key *key, const char *text, void *field)
+{
+    int64_t choice = 0;
+    bool known = parse_choice(key, text, &choice);
+
+    *(bool *)field = choice;
+    return known;
+}
+
+const struct type boolean_type = {
+    .parse = parse_boolean, .expects = "true or false", .size = sizeof(bool)};
+
+/* "H100:8" also sets the accelerator_type of the scaling that holds this field. */
+static int read_gpus(struct reader *reader, const struct key *key, const struct value *value,
+                     void *field)
+{
+    struct scaling_spec *scaling = (void *)((char *)field - offsetof(struct scaling_spec, gpus));
+    char *text = reader_text(reader, value);
+    char *colon = text ? strrchr(text, ':') : NULL;
+
+    if (!text || !thousandths_parse(colon ? trim_spaces(colon + 1) : text, &scaling->gpus.value))
+        return refuse_value(reader, key, value);
+    scaling->gpus.given = true;
+    if (!colon)
+        return 0;
+    *colon = '\0';
+    struct value model = {.place = value->place, .text = text};
+    struct key model_key = {.type = &model_type};
+    if (model_type.read(reader, &model_key, &model, (void *)&scaling->accelerator_type) < 0)
+        return error_result(reader->err);
+    if (!model_type.allows(&model_key, (const void *)&scaling->accelerator_type))
+        return refuse_value(reader, key, value);
+    reader_note(reader, (const void *)&scaling->accelerator_type, value->place);
+    return 0;
+}
+
+static bool allows_gpus(const struct key *key, const void *field)
+{
+    const struct optional *gpus = field;
+
+    if (!gpus->given)
+        return gpus->value == 0;
+    return in_range(key, &gpus->value) && (gpus->value < WHOLE || gpus->value % WHOLE == 0);
+}
+
+static struct expectation expect_gpus(const struct key *key)
+{
+    EXPECT("a whole number from 0 to %" PRId64
+           ", a fraction below 1 such as 0.25, or a model and a number such as H100:8",
+           key->max / WHOLE);
+}
+
+const struct type gpus_type = {.read = read_gpus,
+                               .allows = allows_gpus,
+                               .expect = expect_gpus,
+                               .size = sizeof(struct optional)};
