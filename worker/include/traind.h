@@ -4,5 +4,7 @@
  */
 #pragma once
 
+#include "traind/collective.h"
 #include "traind/data.h"
+#include "traind/report.h"
 #include "traind/worker.h"
