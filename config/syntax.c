@@ -75,10 +75,16 @@ void syntax_explain(const yaml_parser_t *parser, const char *text, size_t length
     if (strstr(problem, "expected ':'") || strstr(problem, "end of stream"))
         place.line = opened;
 
-    const char *lookalike = find_lookalike(text, place.line - 1, place.line, &line);
+    /* A first key with no true space after it passes for text, and the fault shows further on. */
+    int first = strstr(problem, "<document start>") ? 1 : place.line - 1;
+    const char *lookalike = find_lookalike(text, first, place.line, &line);
     if (lookalike) {
         place.line = line;
         (void)error_at(err, place, "not valid YAML: the line has %s", lookalike);
+        return;
+    }
+    if (text[strspn(text, " \r\n")] == '`') {
+        (void)error_at(err, place, "not valid YAML: remove the ``` lines of the Markdown fence");
         return;
     }
     bool tab = strstr(problem, "cannot start any token") && line_has_tab(text, place.line);

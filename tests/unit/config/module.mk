@@ -1,0 +1,2 @@
+$(call unit_tests,config): $(BUILD)/obj/tests/unit/config/fixture.o $(LIB_CONFIG) $(LIB_COMMON)
+$(call unit_tests,config): private LDLIBS += -lyaml
