@@ -91,7 +91,7 @@ static int advance(struct builder *builder)
     if (parsed)
         return 0;
     syntax_explain(&builder->parser, builder->text, builder->length, builder->source, builder->err);
-    return error_result(builder->err);
+    return -EINVAL;
 }
 
 static int compare_anchors(const void *a, const void *b)
@@ -189,7 +189,7 @@ static int fill_items(struct builder *builder, int level, struct value *value, i
         *ARENA_APPEND(builder->arena, value->items, value->count) = item.value;
         *levels = MAX(*levels, item.extent.levels + 1);
     }
-    return error_result(builder->err);
+    return -EINVAL;
 }
 
 static void remember(struct builder *builder, const struct anchor *built)
@@ -236,7 +236,7 @@ static int build(struct builder *builder, int level, bool is_key, struct anchor 
         (value->kind == VALUE_SCALAR
              ? fill_scalar(builder, value, is_key)
              : fill_items(builder, level, value, &built->extent.levels)) < 0)
-        return error_result(builder->err);
+        return -EINVAL;
     built->extent.values = MAX(builder->values - values_before, 1);
     built->extent.bytes = builder->bytes - bytes_before;
     if (built->name)
@@ -264,7 +264,7 @@ static int build_only_document(struct builder *builder, const struct value **roo
                             "each its own file");
         *root = built.value;
     }
-    return error_result(builder->err);
+    return -EINVAL;
 }
 
 int document_parse(const char *text, size_t length, const struct source *source,

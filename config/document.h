@@ -85,4 +85,5 @@ struct place_text place_text(struct place place);
 
 /* Fill err with "job.yaml:4: ..." and give -EINVAL. */
 #define error_at(err, place, ...)                                                                  \
-    (error_fill(err, EINVAL, __VA_ARGS__), error_context(err, "%s", place_text(place).text))
+    (error_fill(err, EINVAL, __VA_ARGS__), error_fill_context(err, "%s", place_text(place).text),  \
+     -EINVAL)
