@@ -1,0 +1,27 @@
+#include "daemon/service.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char usage[] = "Usage: traind COMMAND [OPTION...]\n"
+                            "\n"
+                            "  head    Keep a pool's queue, and place its jobs\n"
+                            "  agent   Offer this machine to a pool, and run its workers\n"
+                            "\n"
+                            "Each takes --help. `trainctl up` starts both for you.\n";
+
+int main(int argc, char **argv)
+{
+    const char *command = argc > 1 ? argv[1] : "";
+
+    if (strcmp(command, "head") == 0)
+        return head_main(argc - 1, argv + 1);
+    if (strcmp(command, "agent") == 0)
+        return agent_main(argc - 1, argv + 1);
+    if (strcmp(command, "--version") == 0)
+        return puts("traind " TRAIND_VERSION) < 0;
+    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0)
+        return fputs(usage, stdout) < 0;
+    fputs(usage, stderr);
+    return 2;
+}

@@ -1,0 +1,127 @@
+#include "daemon/service.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/memory.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <zmq.h>
+
+static void tell_starter(int *ready_fd, const char *line)
+{
+    if (*ready_fd >= 0)
+        dprintf(*ready_fd, "%s\n", line);
+    close_fd(ready_fd);
+}
+
+void service_ready(int *ready_fd)
+{
+    tell_starter(ready_fd, "ready");
+}
+
+int service_fail(int *ready_fd, const struct error *err)
+{
+    log_error("%s", err->message);
+    tell_starter(ready_fd, err->message);
+    return EXIT_FAILURE;
+}
+
+int service_claim(const char *directory, const char *role, struct error *err)
+{
+    CLEANUP(free_pointer) char *path = xasprintf("%s/lock", directory);
+    struct flock lock = {.l_type = F_WRLCK};
+    int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return error_sys(err, errno, "cannot open '%s'", path);
+    if (fcntl(fd, F_SETLK, &lock) < 0) {
+        int code = errno;
+        bool held = fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+        close(fd);
+        if (held)
+            return error_set(err, EBUSY, "another %s (pid %d) is using '%s'", role, lock.l_pid,
+                             directory);
+        return error_sys(err, code, "cannot lock '%s'", path);
+    }
+    if (ftruncate(fd, 0) == 0)
+        dprintf(fd, "%d\n", getpid());
+    return 0;
+}
+
+void service_prepare_process(void)
+{
+    struct rlimit files;
+    sigset_t none;
+
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static bool has_message(void *socket)
+{
+    int events = 0;
+    zmq_getsockopt(socket, ZMQ_EVENTS, &events, &(size_t){sizeof events});
+    return events & ZMQ_POLLIN;
+}
+
+static void on_signalled(struct ev_loop *loop, ev_io *signalled, int events)
+{
+    (void)loop, (void)events;
+    struct socket_watch *watch = signalled->data;
+
+    if (has_message(watch->socket))
+        watch->readable(watch->owner);
+}
+
+/* An active idle watcher keeps the loop from sleeping. */
+static void on_before_sleep(struct ev_loop *loop, ev_prepare *before_sleep, int events)
+{
+    (void)events;
+    struct socket_watch *watch = before_sleep->data;
+
+    if (has_message(watch->socket))
+        ev_idle_start(loop, &watch->pending);
+}
+
+static void on_pending(struct ev_loop *loop, ev_idle *pending, int events)
+{
+    struct socket_watch *watch = pending->data;
+
+    ev_idle_stop(loop, pending);
+    on_signalled(loop, &watch->signalled, events);
+}
+
+void socket_watch_start(struct ev_loop *loop, struct socket_watch *watch, void *socket,
+                        void (*readable)(void *owner), void *owner)
+{
+    int fd = -1;
+
+    *watch = (struct socket_watch){.socket = socket, .readable = readable, .owner = owner};
+    zmq_getsockopt(socket, ZMQ_FD, &fd, &(size_t){sizeof fd});
+    ev_io_init(&watch->signalled, on_signalled, fd, EV_READ);
+    ev_prepare_init(&watch->before_sleep, on_before_sleep);
+    ev_idle_init(&watch->pending, on_pending);
+    watch->signalled.data = watch->before_sleep.data = watch->pending.data = watch;
+    /* Ask last, after other watchers have sent; and let no busy descriptor starve the answer. */
+    ev_set_priority(&watch->before_sleep, EV_MINPRI);
+    ev_set_priority(&watch->pending, EV_MAXPRI);
+    ev_io_start(loop, &watch->signalled);
+    ev_prepare_start(loop, &watch->before_sleep);
+}
+
+void socket_watch_stop(struct ev_loop *loop, struct socket_watch *watch)
+{
+    ev_io_stop(loop, &watch->signalled);
+    ev_prepare_stop(loop, &watch->before_sleep);
+    ev_idle_stop(loop, &watch->pending);
+}

@@ -1,0 +1,212 @@
+/* client_messages.h - what trainctl asks of the head, and the answers.
+ *
+ * Each request gets one reply with the request's id: the one named in message.h, or ERROR. Any
+ * request may be sent again after silence, and has its effect once. A request that waits is
+ * answered within WAIT_LIMIT_MS even if nothing happened, so silence means that the head is away.
+ */
+#pragma once
+
+#include "proto/agent_messages.h"
+
+enum {
+    WAIT_LIMIT_MS = 2000
+};
+
+struct submit {
+    const char *uid; /* from random_id; a repeated one gives the same job */
+    struct job_spec spec;
+    const char *fallback_storage; /* used if neither the job nor the cluster names a storage */
+    bool wait_for_nodes;          /* accept it even if today's nodes could never hold it */
+};
+
+struct submitted {
+    struct numbers ids;
+    int64_t num_workers;
+    int64_t gpus; /* per worker, in thousandths */
+    struct strings remarks;
+};
+
+/* FIND: the jobs that an ID on the command line means: "7", "3-7", a name, or "last". */
+struct find {
+    const char *selector;
+};
+
+struct found {
+    struct numbers ids;
+};
+
+/* LIST gives jobs in order of id, a page at a time. */
+struct list {
+    bool all; /* finished ones too */
+    int64_t after;
+};
+
+/* SHOW and CANCEL. With a revision, SHOW waits until the job's is another. */
+struct job_request {
+    int64_t job;
+    int64_t revision;
+    bool brief; /* only what LIST gives */
+};
+
+enum job_state {
+    JOB_PENDING,
+    JOB_RUNNING,
+    JOB_STOPPING,
+    JOB_SUCCEEDED,
+    JOB_FAILED,
+    JOB_CANCELLED,
+};
+
+static inline bool job_state_is_final(int64_t state)
+{
+    return state >= JOB_SUCCEEDED;
+}
+
+struct worker_view {
+    int64_t rank;
+    const char *node;
+    int64_t pid;         /* 0 until it has started */
+    struct numbers gpus; /* the node's indices, primary first */
+};
+
+struct cause_view {
+    struct optional rank;
+    const char *node; /* NULL if there is no cause */
+    struct optional exit_code;
+    int64_t signal;
+    const char *output; /* its last lines */
+};
+
+struct attempt_view {
+    int64_t attempt;
+    int64_t started, ended;
+    const char *reason;
+};
+
+struct checkpoint_view {
+    const char *path;
+    const char *metrics; /* rank 0's, as JSON text */
+};
+
+/* Times are milliseconds of the wall clock, 0 where they do not apply. */
+struct job_view {
+    int64_t id;
+    int64_t revision;
+    const char *name, *user;
+    int64_t state; /* enum job_state */
+    const char *reason, *reason_code;
+    struct optional exit_code; /* once final; 0 only for success */
+    int64_t attempts, failures;
+    int64_t submitted, started, ended;
+    int64_t num_workers;
+    int64_t gpus; /* per worker, in thousandths */
+    bool simulated;
+    const char *run_dir, *checkpoint;
+    struct worker_view *workers; /* of the latest attempt */
+    size_t worker_count;
+    struct cause_view cause; /* of the latest attempt, if that failed */
+
+    /* The rest comes only from SHOW, and only to the owner and admins. */
+    const char *script;
+    struct strings argv;
+    const char *workdir;
+    const char *report;           /* rank 0's latest report line */
+    const char *hint;             /* what may help */
+    struct attempt_view *history; /* the latest attempts that have ended, oldest first */
+    size_t history_count;
+    struct checkpoint_view *checkpoints; /* those kept, oldest first */
+    size_t checkpoint_count;
+};
+
+struct job_page {
+    struct job_view *jobs;
+    size_t job_count;
+    bool more;
+};
+
+/* LOGS reads one stream of one attempt. Its offsets are a cursor: send none at first, and after
+ * that those of the last LOG_DATA. With `wait` the head answers when there is more to read, the
+ * attempt has ended, or the job's revision is another. */
+struct logs {
+    int64_t job, attempt;
+    int64_t stream;       /* enum stream */
+    struct optional rank; /* all ranks, if not given */
+    struct optional tail; /* with no offsets: begin this many lines before each rank's end */
+    struct numbers offsets;
+    bool wait;
+    int64_t revision;
+};
+
+struct log_chunk {
+    int64_t rank;
+    int64_t skipped; /* bytes before this chunk that were not kept */
+    int64_t length;  /* of its share of the payload */
+};
+
+struct log_data {
+    struct log_chunk *chunks;
+    size_t chunk_count;
+    struct numbers offsets;
+    int64_t world_size; /* 0 if the attempt has not begun */
+    bool more;          /* more can be read at once */
+    bool complete;      /* the attempt has ended, or never will begin, and all of it was read */
+    int64_t revision;
+};
+
+enum node_state {
+    NODE_READY,
+    NODE_DRAINING,
+    NODE_DRAINED,
+    NODE_DOWN
+};
+
+struct gpu_view {
+    struct gpu_info info;
+    bool missing; /* the node had it, and no longer reports it */
+    struct numbers jobs;
+    int64_t stuck_pid;
+};
+
+struct node_view {
+    const char *name, *address, *version;
+    int64_t state; /* enum node_state */
+    const char *reason;
+    int64_t pid;
+    bool simulated;
+    bool connected; /* its agent has spoken to this head */
+    int64_t cpus, cpus_used, memory, memory_used, workers;
+    struct gpu_view *gpus;
+    size_t gpu_count;
+};
+
+/* NODES gives nodes in order of name, a page at a time. */
+struct nodes {
+    const char *after;
+};
+
+struct node_page {
+    struct node_view *nodes;
+    size_t node_count;
+    bool more;
+};
+
+struct pool_view {
+    const char *name, *version, *listen;
+    int64_t pid;
+    int64_t started;
+    int64_t nodes, nodes_ready, nodes_simulated;
+    int64_t gpus, gpus_used; /* whole GPUs, on nodes that are not down */
+    int64_t jobs_pending, jobs_running;
+};
+
+/* SHUTDOWN, for a personal pool. It is refused while jobs run, unless `force` cancels them. The
+ * head answers BUSY while they stop (ask again), then DONE; it tells its agents to EXIT, and exits.
+ * Waiting jobs stay in the store. */
+struct shutdown {
+    bool force;
+};
+
+struct refusal {
+    int64_t code; /* errno: EINVAL for a bad job, ENOENT, EPERM, ... */
+    const char *message;
+};

@@ -1,0 +1,23 @@
+/* environment.h - the variables by which an agent tells a worker about its attempt. */
+#pragma once
+
+#define ENV_JOB_ID "TRAIND_JOB_ID"
+#define ENV_JOB_NAME "TRAIND_JOB_NAME"
+#define ENV_ATTEMPT "TRAIND_ATTEMPT"
+#define ENV_NODE "TRAIND_NODE"
+#define ENV_NUM_NODES "TRAIND_NUM_NODES"
+#define ENV_GPUS "TRAIND_GPUS"
+#define ENV_DEVICES "TRAIND_DEVICES"
+#define ENV_SIMULATED "TRAIND_SIMULATED"
+#define ENV_RUN_DIR "TRAIND_RUN_DIR"
+#define ENV_CHECKPOINT "TRAIND_CHECKPOINT"
+/* The second leased port on MASTER_ADDR, for libtraind's collectives and NCCL's id. */
+#define ENV_COLLECTIVE_PORT "TRAIND_COLLECTIVE_PORT"
+/* A CURVE secret key, in Z85, that the workers of one attempt share. */
+#define ENV_ATTEMPT_KEY "TRAIND_ATTEMPT_KEY"
+/* The file to which the worker appends its reports; see report_line.h. */
+#define ENV_REPORTS "TRAIND_REPORTS"
+/* The file that holds the worker's progress; see progress.h. */
+#define ENV_PROGRESS "TRAIND_PROGRESS"
+/* Set where the run directory is not the one that rank 0 sees, so that no checkpoint is taken. */
+#define ENV_RUN_DIR_UNSHARED "TRAIND_RUN_DIR_UNSHARED"
