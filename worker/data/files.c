@@ -1,0 +1,180 @@
+/* files.c - sources that read files. Rows are converted as they are gathered, so that a file in
+ * any byte order or layout stays mapped. */
+#include "common/buffer.h"
+#include "common/memory.h"
+#include "common/text.h"
+#include "worker/data/content.h"
+#include "worker/data/order.h"
+#include "worker/devices/worker.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+typedef int (*header_reader)(const struct content *, struct array_header *, struct error *);
+
+static int idx_read_header(const struct content *content, struct array_header *header,
+                           struct error *err)
+{
+    static const DLDataType types[] = {
+        [0x08] = {kDLUInt, 8, 1}, [0x09] = {kDLInt, 8, 1},    [0x0b] = {kDLInt, 16, 1},
+        [0x0c] = {kDLInt, 32, 1}, [0x0d] = {kDLFloat, 32, 1}, [0x0e] = {kDLFloat, 64, 1}};
+    const unsigned char *bytes = content->bytes;
+
+    if (content_starts_with(content, NPY_MAGIC))
+        return error_set(err, EINVAL, "it is a .npy file; open it with traind_source_npy");
+    if (content->size < 4 || bytes[0] || bytes[1] || bytes[2] >= COUNT_OF(types) ||
+        !types[bytes[2]].bits)
+        return error_set(err, EINVAL,
+                         "it is not an IDX file; check the path, or download it again");
+    if (bytes[3] > TRAIND_MAX_DIMENSIONS + 1)
+        return error_set(err, E2BIG, "its samples are past the limit of %d dimensions",
+                         TRAIND_MAX_DIMENSIONS);
+
+    *header = (struct array_header){types[bytes[2]], .big_endian = true, .ndim = bytes[3],
+                                    .data_offset = 4 + 4 * (size_t)bytes[3]};
+    if (header->data_offset > content->size)
+        return error_set(err, EINVAL, "it is truncated in its header; copy it again");
+    for (size_t at = 4; at < header->data_offset; at++)
+        header->shape[at / 4 - 1] = header->shape[at / 4 - 1] << 8 | bytes[at];
+    return 0;
+}
+
+/* Point the source at the data, which must be exactly what the header promises. */
+static int attach(traind_source *source, const char *name, const struct array_header *header,
+                  struct error *err)
+{
+    struct array *array = &source->array;
+    traind_field field = {name, header->dtype, header->ndim - 1, {0}};
+    size_t present = array->content.size - header->data_offset, promised;
+
+    if (header->ndim == 0)
+        return error_set(err, EINVAL, "it holds one number; save an array with a row per sample");
+    memcpy(field.shape, header->shape + 1, sizeof field.shape);
+    if (fields_add(&source->fields, &source->field_count, &field, err) < 0)
+        return error_result(err);
+
+    array->stride = field_bytes(&field);
+    if (header->shape[0] > MAX_SAMPLES ||
+        __builtin_mul_overflow(array->stride, header->shape[0], &promised) || promised > present)
+        return error_set(err, EINVAL,
+                         "it is truncated: its header promises %" PRId64
+                         " samples of %zu bytes, and %zu bytes follow; copy it again",
+                         header->shape[0], array->stride, present);
+    if (promised < present)
+        return error_set(err, EINVAL,
+                         "%zu bytes follow the %" PRId64 " samples that its header promises; "
+                         "write one array to each file",
+                         present - promised, header->shape[0]);
+
+    source->length = header->shape[0];
+    array->data = array->content.bytes + header->data_offset;
+    array->fortran = header->fortran && field.ndim > 0;
+    size_t width = header->dtype.bits / (header->dtype.code == kDLComplex ? 16 : 8);
+    if (width > 1 && header->big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
+        array->swap_width = width;
+    return 0;
+}
+
+static int finish_file(traind_source *made, int result, const char *path, traind_source **source)
+{
+    made->fingerprint = hash_pair(0, made->length);
+    if (result < 0) {
+        struct buffer shown = {0};
+        text_append_printable(&shown, path, strlen(path));
+        result = error_context(last_error(), "cannot use '%s'", buffer_text(&shown));
+        buffer_free(&shown);
+    }
+    return source_finish(made, result, source);
+}
+
+static int open_array(const char *name, const char *path, header_reader read_header,
+                      traind_source **source)
+{
+    struct error *err = last_error();
+    traind_source *made = source_new(SOURCE_ARRAY, 0);
+    struct content *content = &made->array.content;
+    struct array_header header = {0};
+
+    path = path ? path : "";
+    bool failed = content_map(path, content, err) < 0 || content_unpack(content, err) < 0 ||
+                  read_header(content, &header, err) < 0 || attach(made, name, &header, err) < 0;
+    return finish_file(made, failed ? error_result(err) : 0, path, source);
+}
+
+int traind_source_npy(const char *name, const char *path, traind_source **source)
+{
+    return open_array(name, path, npy_read_header, source);
+}
+
+int traind_source_idx(const char *name, const char *path, traind_source **source)
+{
+    return open_array(name, path, idx_read_header, source);
+}
+
+static int read_token_header(const char *path, const struct content *content, DLDataType dtype,
+                             struct array_header *header, struct error *err)
+{
+    const char *suffix = strrchr(path, '.');
+    size_t width = dtype.bits / 8;
+
+    if (dtype.code > kDLUInt || (width != 1 && width != 2 && width != 4 && width != 8))
+        return error_set(err, EINVAL, "tokens must be integers, such as TRAIND_UINT16");
+    /* gzip's first bytes are also a valid token, so the name must agree. */
+    if (suffix && strcasecmp(suffix, ".gz") == 0 && content_starts_with(content, "\x1f\x8b"))
+        return error_set(err, EINVAL, "it is gzipped; gunzip it, so that it can be mapped");
+    if (!content_starts_with(content, NPY_MAGIC)) {
+        if (content->size % width)
+            return error_set(err, EINVAL,
+                             "its %zu bytes are not whole tokens of %zu bytes; check the dtype, "
+                             "and that the file is complete",
+                             content->size, width);
+        *header = (struct array_header){dtype, .ndim = 1, .shape = {content->size / width}};
+        return 0;
+    }
+    if (npy_read_header(content, header, err) < 0)
+        return error_result(err);
+    if (header->ndim != 1)
+        return error_set(err, EINVAL, "it has %d dimensions; flatten it, or use traind_source_npy",
+                         header->ndim);
+    if (header->dtype.code != dtype.code || header->dtype.bits != dtype.bits)
+        return error_set(err, EINVAL, "it holds %s of %d bits; pass that dtype",
+                         header->dtype.code == kDLInt    ? "signed integers"
+                         : header->dtype.code == kDLUInt ? "unsigned integers"
+                                                         : "non-integers",
+                         header->dtype.bits);
+    return 0;
+}
+
+/* Turn a source of single tokens into one of windows. */
+static int cut_windows(traind_source *source, int64_t window, int64_t stride, struct error *err)
+{
+    int64_t tokens = source->length;
+
+    if (window < 1 || window > tokens || stride < 0)
+        return error_set(err, EINVAL,
+                         "the window is %" PRId64 " and the stride %" PRId64
+                         "; use a window of 1 to its %" PRId64 " tokens and a stride of 0 or more",
+                         window, stride, tokens);
+    stride = stride ? stride : window;
+    source->length = (tokens - window) / stride + 1;
+    source->array.stride *= source->length > 1 ? stride : 0;
+    source->fields[0].ndim = 1;
+    source->fields[0].shape[0] = window;
+    return field_check(&source->fields[0], err);
+}
+
+int traind_source_tokens(const char *name, const char *path, DLDataType dtype, int64_t window,
+                         int64_t stride, traind_source **source)
+{
+    struct error *err = last_error();
+    traind_source *made = source_new(SOURCE_ARRAY, 0);
+    struct array_header header = {0};
+
+    path = path ? path : "";
+    bool failed = content_map(path, &made->array.content, err) < 0 ||
+                  read_token_header(path, &made->array.content, dtype, &header, err) < 0 ||
+                  attach(made, name, &header, err) < 0 ||
+                  cut_windows(made, window, stride, err) < 0;
+    return finish_file(made, failed ? error_result(err) : 0, path, source);
+}
