@@ -57,6 +57,12 @@ TRAIND_API int traind_host_reduce_scatter(traind_worker *worker, const void *inp
                                           traind_reduction reduction);
 TRAIND_API int traind_host_barrier(traind_worker *worker);
 
+/* 1 once any rank has had SIGTERM, else 0, or a negative errno value. Every rank calls it at the
+ * same points, such as after each step, and all get their first 1 from the same call: checkpoint
+ * then, and exit. It needs no traind_worker and loads no device backend. The first call installs a
+ * handler, which goes on to call the one that was there. */
+TRAIND_API int traind_should_stop(void);
+
 /* Make the collective in progress, and every later one, fail with -ECANCELED. Any thread may call
  * it while the worker is open. The other ranks get an error too. */
 TRAIND_API void traind_collective_abort(traind_worker *worker);

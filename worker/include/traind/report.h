@@ -1,4 +1,4 @@
-/* traind/report.h - metrics, failures and checkpoints.
+/* traind/report.h - metrics, failures, checkpoints and progress.
  *
  * These calls speak for the process: they need no traind_worker, load no device backend and wait
  * for no other rank. Any thread may make them. Without a pool, checkpoints work as they do in one,
@@ -42,6 +42,26 @@ TRAIND_API int traind_checkpoint_finish(int64_t step, const char *metrics);
 /* The last checkpoint that counted before this attempt began, or NULL if there is none.
  * *directory is valid until the process ends. */
 TRAIND_API int traind_checkpoint_to_resume(const char **directory);
+
+/* Progress lets the pool name the rank that hangs or is slow. The library's loader, collectives
+ * and checkpoints record their own; these calls are for a program that brings others. They cost
+ * no system call, and do nothing without a pool or in a forked child. */
+
+typedef enum {
+    TRAIND_COMPUTING = 0,
+    TRAIND_WAITING_FOR_DATA = 1,
+    TRAIND_WAITING_FOR_RANKS = 2,
+    TRAIND_CHECKPOINTING = 3
+} traind_activity;
+
+/* Begin an activity, at a point that every rank passes in the same order. Returns the activity
+ * before, to be marked again when this one ends. */
+TRAIND_API int traind_progress_mark(traind_activity activity);
+/* Count a batch that the program took. */
+TRAIND_API void traind_progress_step(void);
+/* Say that this process prints its stack to standard error on this signal, which the pool then
+ * sends in a hang. Install the handler first. 0 takes it back. */
+TRAIND_API int traind_progress_stack_signal(int number);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,19 @@
+/* line.h - compose the lines of proto/report_line.h, and append them to a file. */
+#pragma once
+
+#include "common/buffer.h"
+#include "worker/include/traind/report.h"
+
+struct report {
+    int64_t round, step;
+    const char *metrics; /* a JSON object made by one of the calls below */
+    const char *checkpoint, *error;
+};
+
+int metrics_from_values(const traind_metric *values, size_t count, struct buffer *metrics,
+                        struct error *err);
+/* Check a caller's JSON object, and put it on one line. Its numbers keep their digits. */
+int metrics_from_json(const char *json, struct buffer *metrics, struct error *err);
+
+/* With a NULL path the report is only checked. */
+int report_append(const char *path, const struct report *report, struct error *err);

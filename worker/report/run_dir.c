@@ -1,0 +1,200 @@
+#include "worker/report/run_dir.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+#include "common/random.h"
+#include "proto/environment.h"
+#include "proto/report_line.h"
+#include "worker/devices/resolve.h"
+
+#include <cjson/cJSON.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#define ROUNDS_FILE "%s/.rounds-%d-of-%d"
+#define FIRST_ROUNDS_FILE ".rounds-0-of-"
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *pool_reports(void)
+{
+    return variable(ENV_REPORTS);
+}
+
+/* A name that all ranks of one launch share, across its restarts; NULL if there is none. */
+static char *launch_name(const traind_placement *place)
+{
+    const char *error_file = variable("TORCHELASTIC_ERROR_FILE");
+    const char *id = variable("TORCHELASTIC_RUN_ID");
+
+    /* torchrun's is LOGS/NAME/attempt_N/RANK/error.json, with a new NAME on each node and run. */
+    if (error_file && place->num_nodes == 1 && strstr(error_file, "/attempt_")) {
+        CLEANUP(free_pointer) char *copy = xstrdup(error_file);
+        return xstrdup(basename(dirname(dirname(dirname(copy)))));
+    }
+    if (place->world_size > 1)
+        return id && strcmp(id, "none") != 0 && !strchr(id, '/') ? xstrdup(id) : NULL;
+
+    char date[32], random[RANDOM_ID_SIZE];
+    strftime(date, sizeof date, "%Y%m%d-%H%M%S",
+             localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    random_id(random);
+    return xasprintf("%s-%.6s", date, random);
+}
+
+int run_dir_locate(struct run_dir *run, struct error *err)
+{
+    const char *path = variable(ENV_RUN_DIR), *attempt = variable(ENV_ATTEMPT);
+    const char *restarts = variable("TORCHELASTIC_RESTART_COUNT");
+    traind_placement place = TRAIND_PLACEMENT;
+
+    if (resolve_ranks(&place, err) < 0)
+        return error_result(err);
+    CLEANUP(free_pointer) char *launch = pool_reports() ? NULL : launch_name(&place);
+    if (!launch && !(path && attempt))
+        return error_set(err, ENOKEY,
+                         "the ranks have no checkpoint directory in common; give all of them one "
+                         "shared " ENV_RUN_DIR
+                         " and, for each launch, a new number in " ENV_ATTEMPT);
+
+    CLEANUP(free_pointer) char *here = getcwd(NULL, 0);
+    if (path && *path == '/')
+        run->path = xstrdup(path);
+    else if (!here)
+        return error_sys(err, errno, "cannot keep checkpoints in the current directory");
+    else
+        run->path =
+            path ? xasprintf("%s/%s", here, path) : xasprintf("%s/traind-runs/%s", here, launch);
+    run->attempt =
+        attempt ? xasprintf("%s/attempt-%s", run->path, attempt)
+                : xasprintf("%s/attempt-%s-%s", run->path, launch, restarts ? restarts : "0");
+    run->world_size = place.world_size;
+    if (!pool_reports())
+        run->rounds = xasprintf(ROUNDS_FILE, run->attempt, place.rank, place.world_size);
+    return 0;
+}
+
+int run_dir_claim(const struct run_dir *run, struct error *err)
+{
+    if (directory_make(run->attempt, 0777, err) < 0)
+        return error_result(err);
+    if (!run->rounds)
+        return 0;
+    CLEANUP(close_fd) int fd = open(run->rounds, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0 && errno == EEXIST)
+        return error_set(err, EEXIST,
+                         "an earlier launch used '%s'; give this one a new number in " ENV_ATTEMPT,
+                         run->attempt);
+    return fd < 0 ? error_sys(err, errno, "cannot write '%s'", run->rounds) : 0;
+}
+
+struct rounds {
+    double round, time;
+    char *checkpoint;
+};
+
+/* A rank's last round up to `limit`, and the last checkpoint that it named by then. */
+static int read_rounds(const char *attempt, int rank, int world_size, double limit,
+                       struct rounds *rounds, struct error *err)
+{
+    CLEANUP(free_pointer) char *path = xasprintf(ROUNDS_FILE, attempt, rank, world_size);
+    CLEANUP(free_pointer) char *text = NULL;
+    FILE *file = fopen(path, "re");
+
+    if (!file)
+        return errno == ENOENT ? 0 : error_sys(err, errno, "cannot read '%s'", path);
+    for (size_t capacity = 0; getline(&text, &capacity, file) > 0;) {
+        cJSON *line = cJSON_Parse(text);
+        double round = cJSON_GetNumberValue(cJSON_GetObjectItem(line, REPORT_ROUND));
+        const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(line, REPORT_CHECKPOINT));
+        if (round <= limit)
+            rounds->round = round;
+        if (round <= limit && name) {
+            free(rounds->checkpoint);
+            rounds->checkpoint = xasprintf("%s/%s", attempt, name);
+            rounds->time = cJSON_GetNumberValue(cJSON_GetObjectItem(line, REPORT_TIME));
+        }
+        cJSON_Delete(line);
+    }
+    int result = ferror(file) ? error_sys(err, errno, "cannot read '%s'", path) : 0;
+    fclose(file);
+    return result;
+}
+
+static int is_first_rounds_file(const struct dirent *entry)
+{
+    return strncmp(entry->d_name, FIRST_ROUNDS_FILE, strlen(FIRST_ROUNDS_FILE)) == 0;
+}
+
+static int is_attempt(const struct dirent *entry)
+{
+    return strncmp(entry->d_name, "attempt-", strlen("attempt-")) == 0;
+}
+
+static int last_of_attempt(const char *attempt, struct rounds *last, struct error *err)
+{
+    struct dirent **entries;
+    int world_size = 0, count = scandir(attempt, &entries, is_first_rounds_file, NULL);
+
+    if (count < 0)
+        return errno == ENOTDIR ? 0 : error_sys(err, errno, "cannot read '%s'", attempt);
+    for (int i = 0; i < count; i++) {
+        world_size = (int)strtol(entries[i]->d_name + strlen(FIRST_ROUNDS_FILE), NULL, 10);
+        free(entries[i]);
+    }
+    free((void *)entries);
+
+    /* Rank 0 comes last, when the round that all have reached is known. */
+    double reached = (double)INT64_MAX;
+    for (int rank = world_size - 1; rank >= 0 && reached > 0; rank--) {
+        struct rounds rounds = {0};
+        int result = read_rounds(attempt, rank, world_size, reached, &rounds, err);
+        reached = rounds.round;
+        if (rank == 0 && result == 0)
+            *last = rounds;
+        else
+            free(rounds.checkpoint);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+int run_dir_last_checkpoint(const struct run_dir *run, char **checkpoint, struct error *err)
+{
+    struct dirent **entries;
+    struct rounds newest = {0};
+    int result = 0, count = scandir(run->path, &entries, is_attempt, versionsort);
+
+    *checkpoint = NULL;
+    if (count < 0)
+        return errno == ENOENT ? 0 : error_sys(err, errno, "cannot read '%s'", run->path);
+    for (int i = 0; i < count; i++) {
+        CLEANUP(free_pointer) char *attempt = xasprintf("%s/%s", run->path, entries[i]->d_name);
+        struct rounds last = {0};
+        if (result == 0 && strcmp(attempt, run->attempt) != 0)
+            result = last_of_attempt(attempt, &last, err);
+        if (last.checkpoint && last.time >= newest.time) {
+            free(newest.checkpoint);
+            newest = last;
+        } else {
+            free(last.checkpoint);
+        }
+        free(entries[i]);
+    }
+    free((void *)entries);
+    if (result == 0)
+        *checkpoint = newest.checkpoint;
+    else
+        free(newest.checkpoint);
+    return result;
+}
