@@ -12,6 +12,8 @@
 
 enum {
     MAX_WORKERS_IN_JOB = 65536,
+    MAX_JOBS_IN_SWEEP = 100000,
+    MAX_JOBS_WAITING = 1000000,
     MAX_GPUS_IN_NODE = 64,
     MAX_NODES_IN_FILE = 16384,
     MAX_NAME_BYTES = 128,
@@ -24,6 +26,11 @@ enum {
 
 struct strings {
     const char **items;
+    size_t count;
+};
+
+struct numbers {
+    int64_t *items;
     size_t count;
 };
 
@@ -55,8 +62,14 @@ enum score_order {
     SCORE_MIN
 };
 
+enum on_time_limit {
+    TIME_LIMIT_FAIL,
+    TIME_LIMIT_REQUEUE
+};
+
 struct scaling_spec {
     int64_t num_workers;
+    int64_t min_workers; /* of an elastic job, for which num_workers is the most; else 0 */
     int64_t workers_per_node;
     int64_t use_gpu;      /* enum use_gpu */
     struct optional gpus; /* per worker, in thousandths */
@@ -69,12 +82,19 @@ struct scaling_spec {
 struct failure_spec {
     int64_t max_failures; /* -1: no limit */
     bool requeue;
+    int64_t hang_timeout_ms; /* 0: none */
 };
 
 struct checkpoint_spec {
     int64_t num_to_keep; /* 0: all */
     const char *score_attribute;
     int64_t score_order; /* enum score_order */
+};
+
+/* A variable, and the values that a sweep gives it. */
+struct sweep_axis {
+    const char *name;
+    struct strings values;
 };
 
 struct job_spec {
@@ -89,7 +109,18 @@ struct job_spec {
     struct checkpoint_spec checkpoint;
     int64_t gpu_ids; /* enum gpu_ids */
     int64_t grace_period_ms;
-    int64_t time_limit_ms; /* 0: none */
+    int64_t time_limit_ms; /* 0: the queue's */
+    int64_t on_time_limit; /* enum on_time_limit */
+    const char *output;    /* absolute; %j job, %a attempt, %r rank, %n node, %x name, %% */
+    const char *queue;     /* NULL: the first that the user may use */
+    int64_t priority;
+    struct optional preemptible; /* 0 or 1; if not given, the queue's */
+    struct strings node_labels;  /* a node must have all of these */
+    struct numbers after;
+    struct sweep_axis *sweep; /* one job per combination; the last axis varies fastest */
+    size_t sweep_count;
+    int64_t max_parallel; /* of a sweep's jobs; 0: no limit */
+    bool pty;             /* its one worker runs on a terminal; set by `run --pty`, not by a key */
 };
 
 /* How two GPUs of a node are joined, worst first. N bonded NVLinks are LINK_NVLINK + N - 1. */
@@ -103,11 +134,6 @@ enum link {
     LINK_NVLINK
 };
 
-struct numbers {
-    int64_t *items;
-    size_t count;
-};
-
 struct simulated_spec {
     int64_t gpus;
     const char *model;
@@ -119,9 +145,26 @@ struct simulated_spec {
 /* One node: a name such as n[1-2] has become one of these for each. */
 struct node_spec {
     const char *name;
+    const char *address; /* by which other nodes reach it; NULL: as it reaches the head */
+    struct strings labels;
     int64_t max_workers;
     bool simulated;
     struct simulated_spec simulate;
+};
+
+struct queue_spec {
+    const char *name;
+    struct strings users;                     /* empty: everyone */
+    struct strings nodes;                     /* each by its own name; empty: all */
+    struct optional gpu_quota, gpus_per_user; /* in thousandths */
+    int64_t default_time_ms, max_time_ms;     /* 0: none */
+    bool preemptible;                         /* unless the job says otherwise */
+};
+
+/* Of finished jobs. */
+struct retention_spec {
+    int64_t logs_age_ms, logs_size;
+    int64_t history_age_ms, history_jobs;
 };
 
 struct cluster_spec {
@@ -135,4 +178,10 @@ struct cluster_spec {
     struct scaling_spec scaling;
     struct node_spec *nodes;
     size_t node_count;
+    struct strings admins;                /* user names; root and the head's own user always are */
+    bool allow_root;                      /* a system pool runs root's jobs */
+    int64_t cpus_per_gpu, memory_per_gpu; /* reserved by a worker that names none */
+    struct retention_spec retention;
+    struct queue_spec *queues; /* at least one: "default", if the file names none */
+    size_t queue_count;
 };

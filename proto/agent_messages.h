@@ -18,6 +18,7 @@
 #pragma once
 
 #include "config/spec.h"
+#include "proto/progress.h"
 
 struct attempt_id {
     int64_t job;
@@ -31,6 +32,7 @@ struct gpu_info {
     const char *model;
     int64_t memory;
     const char *unusable; /* why it must not be given out now; NULL if it may */
+    bool broken;          /* it is unusable through a hardware fault, so its job must move */
 };
 
 struct node_info {
@@ -85,6 +87,7 @@ struct attempt_status {
     const char *error; /* why preparation failed */
     bool node_fault;   /* the error is the node's (its spool, its ports), not the job's */
     int64_t master_port, collective_port; /* from rank 0's node, once prepared */
+    const char *commit; /* of the workdir, from rank 0's node: a git hash, "+" after it if edited */
     struct worker_status *workers;
     size_t worker_count;
 };
@@ -109,6 +112,10 @@ struct prepare {
     struct job_spec spec; /* scaling resolved; env includes the cluster's */
     const char *user;     /* a name; or the uid in decimal, if it has none */
     const char *run_dir;
+    /* Rank 0's node marks the run directory with the attempt while it prepares. On START the
+     * others look for that mark; if it is missing they fail when this is set, and otherwise only
+     * forbid checkpoints. */
+    bool run_dir_must_be_shared;
     const char *checkpoint;
     const char *attempt_key;
     int64_t world_size, node_rank, num_nodes;
@@ -127,6 +134,24 @@ struct start {
 struct stop {
     struct attempt_id id;
     int64_t grace_ms;
+    struct optional stack_rank; /* this rank hung: have it print its stack first */
+};
+
+struct worker_progress {
+    int64_t rank;
+    int64_t steps, marks;
+    int64_t activity;        /* enum activity */
+    struct numbers spent_ms; /* by enum activity, up to now; empty if it never made a mark */
+    int64_t idle_ms;         /* since its marks, its output or its reports last grew, or it began */
+    int64_t suspended_ms;    /* how long a signal or a debugger has held its program stopped */
+};
+
+/* PROGRESS, for the workers that still run. It comes each second, or four times in a shorter
+ * hang_timeout, for a job that has a hang_timeout or has made a mark. */
+struct attempt_progress {
+    struct attempt_id id;
+    struct worker_progress *workers;
+    size_t worker_count;
 };
 
 /* Remove a checkpoint that a newer one has replaced, as its user. REMOVED repeats the message. */
@@ -154,4 +179,38 @@ struct output_chunk {
     int64_t offset;
     int64_t skipped; /* bytes just before offset that the spool no longer has */
     bool rewind;
+};
+
+enum terminal_kind {
+    /* From the client. With no argv, it attaches to the input of a worker that has a pty, whose
+     * output comes through LOGS; with argv, it runs that beside the worker. */
+    TERMINAL_OPEN,
+    TERMINAL_OPENED,
+    TERMINAL_DATA, /* either way, as the payload; `channel` is 0, 1 or 2 */
+    TERMINAL_ACK,  /* either way: `taken` bytes so far. Also sent each second, as a sign of life */
+    TERMINAL_END_OF_INPUT,
+    TERMINAL_RESIZE,
+    TERMINAL_CLOSE, /* either way; from the agent with `exit_code`, or with `error` */
+};
+
+/* TERMINAL joins a client to a process on a node. The head authorises OPEN and fills in its
+ * attempt and uid, then only relays, on the agent's control connection. Each end keeps at most
+ * TERMINAL_WINDOW bytes unacknowledged, and closes after TERMINAL_SILENCE_MS of silence. */
+struct terminal {
+    const char *session; /* from random_id */
+    int64_t kind;        /* enum terminal_kind */
+    int64_t job, attempt;
+    const char *uid;
+    int64_t rank;
+    struct strings argv;
+    bool pty;
+    const char *term; /* the client's $TERM */
+    int64_t rows, columns;
+    int64_t channel, taken, exit_code;
+    const char *error;
+};
+
+enum {
+    TERMINAL_WINDOW = 256 * 1024,
+    TERMINAL_SILENCE_MS = 15000
 };

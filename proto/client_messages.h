@@ -17,6 +17,15 @@ struct submit {
     struct job_spec spec;
     const char *fallback_storage; /* used if neither the job nor the cluster names a storage */
     bool wait_for_nodes;          /* accept it even if today's nodes could never hold it */
+    bool dry_run;                 /* store nothing; only explain what would happen */
+};
+
+/* The answer to WHY: why a job waits, is slow or failed, and what would help. */
+struct explanation {
+    const char *summary;
+    struct strings details;
+    const char *advice;
+    int64_t estimated_start; /* wall clock, in milliseconds; 0 if none can be had */
 };
 
 struct submitted {
@@ -24,6 +33,7 @@ struct submitted {
     int64_t num_workers;
     int64_t gpus; /* per worker, in thousandths */
     struct strings remarks;
+    struct explanation explanation; /* of a dry run */
 };
 
 /* FIND: the jobs that an ID on the command line means: "7", "3-7", a name, or "last". */
@@ -39,13 +49,28 @@ struct found {
 struct list {
     bool all; /* finished ones too */
     int64_t after;
+    int64_t sweep; /* only this sweep's jobs, finished or not, each with its report */
 };
 
-/* SHOW and CANCEL. With a revision, SHOW waits until the job's is another. */
+/* SHOW, WHY, SPEC, CANCEL and FORGET. With a revision, SHOW waits until the job's is another. */
 struct job_request {
     int64_t job;
     int64_t revision;
     bool brief; /* only what LIST gives */
+};
+
+/* UPDATE changes what is given, of a job that has not finished. */
+struct update {
+    int64_t job;
+    struct optional time_limit_ms, priority, held, num_workers;
+    const char *queue;
+};
+
+/* RESUME queues a finished job again, with this spec, if it is still at this revision. */
+struct resume {
+    int64_t job, revision;
+    const char *uid; /* from random_id, so that a repeat is known */
+    struct job_spec spec;
 };
 
 enum job_state {
@@ -67,6 +92,8 @@ struct worker_view {
     const char *node;
     int64_t pid;         /* 0 until it has started */
     struct numbers gpus; /* the node's indices, primary first */
+    int64_t steps;
+    struct numbers spent_ms; /* by enum activity, while it runs; or empty */
 };
 
 struct cause_view {
@@ -80,7 +107,9 @@ struct cause_view {
 struct attempt_view {
     int64_t attempt;
     int64_t started, ended;
-    const char *reason;
+    const char *reason, *reason_code;
+    const char *commit;
+    const char *checkpoint; /* from which it began */
 };
 
 struct checkpoint_view {
@@ -100,6 +129,10 @@ struct job_view {
     int64_t submitted, started, ended;
     int64_t num_workers;
     int64_t gpus; /* per worker, in thousandths */
+    const char *queue;
+    int64_t priority, time_limit_ms;
+    int64_t sweep;               /* the id of its sweep's first job, or 0 */
+    struct strings sweep_values; /* NAME=value; for the owner and admins */
     bool simulated;
     const char *run_dir, *checkpoint;
     struct worker_view *workers; /* of the latest attempt */
@@ -111,6 +144,9 @@ struct job_view {
     struct strings argv;
     const char *workdir;
     const char *report;           /* rank 0's latest report line */
+    const char *commit;           /* of the latest attempt's workdir */
+    const char *links;            /* how its GPUs are linked, in words */
+    struct strings remarks;       /* such as a restart on changed code */
     const char *hint;             /* what may help */
     struct attempt_view *history; /* the latest attempts that have ended, oldest first */
     size_t history_count;
@@ -174,6 +210,7 @@ struct node_view {
     int64_t pid;
     bool simulated;
     bool connected; /* its agent has spoken to this head */
+    struct strings labels;
     int64_t cpus, cpus_used, memory, memory_used, workers;
     struct gpu_view *gpus;
     size_t gpu_count;
@@ -197,6 +234,8 @@ struct pool_view {
     int64_t nodes, nodes_ready, nodes_simulated;
     int64_t gpus, gpus_used; /* whole GPUs, on nodes that are not down */
     int64_t jobs_pending, jobs_running;
+    const char *user;    /* whom the head takes the asker for */
+    const char *trouble; /* such as a full disk */
 };
 
 /* SHUTDOWN, for a personal pool. It is refused while jobs run, unless `force` cancels them. The
@@ -204,6 +243,51 @@ struct pool_view {
  * Waiting jobs stay in the store. */
 struct shutdown {
     bool force;
+};
+
+/* DRAIN and UNDRAIN. UNDRAIN also has the agent try its broken GPUs again. */
+struct drain {
+    const char *node;
+    const char *reason;
+    bool evict;
+};
+
+/* INVITE, for a node unless a user is named. Anyone may invite themselves; the rest is for admins.
+ * A node's token serves many nodes until it expires, and a user's serves once. */
+struct invite {
+    const char *uid; /* from random_id */
+    const char *user;
+    int64_t lifetime_ms;
+};
+
+struct invitation {
+    const char *token; /* see membership.h */
+    int64_t expires;
+};
+
+/* JOIN, from a connection that uses a token's key: admit this key for good. */
+struct join {
+    const char *node; /* NULL for a user's login */
+    const char *public_key;
+};
+
+struct joined {
+    const char *name; /* of the node or the user */
+    const char *pool;
+};
+
+/* REVOKE: one of these. A revoked node is forgotten, and its jobs restart elsewhere. */
+struct revoke {
+    const char *node, *user;
+    const char *token_key; /* the public half of a token's key */
+    bool all_tokens;
+};
+
+/* BACKUP reads a copy of the store, made when its uid is first seen. BACKUP_DATA repeats the
+ * request with the bytes at its offset as payload; an empty one is the end. */
+struct backup {
+    const char *uid;
+    int64_t offset;
 };
 
 struct refusal {

@@ -2,11 +2,16 @@
 
 #define CODEC_TYPE struct submit
 SCHEMA(submit, REQUIRED(uid), OBJECT(spec, job_spec), FIELD(fallback_storage),
-       FIELD(wait_for_nodes));
+       FIELD(wait_for_nodes), FIELD(dry_run));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct explanation
+SCHEMA(explanation, FIELD(summary), FIELD(details), FIELD(advice), FIELD(estimated_start));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct submitted
-SCHEMA(submitted, FIELD(ids), FIELD(num_workers), FIELD(gpus), FIELD(remarks));
+SCHEMA(submitted, FIELD(ids), FIELD(num_workers), FIELD(gpus), FIELD(remarks),
+       OBJECT(explanation, explanation));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct find
@@ -18,7 +23,7 @@ SCHEMA(found, FIELD(ids));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct list
-SCHEMA(list, FIELD(all), FIELD(after));
+SCHEMA(list, FIELD(all), FIELD(after), FIELD(sweep));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct job_request
@@ -26,7 +31,8 @@ SCHEMA(job_request, FIELD(job), FIELD(revision), FIELD(brief));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct worker_view
-SCHEMA(worker_view, FIELD(rank), REQUIRED(node), FIELD(pid), FIELD(gpus));
+SCHEMA(worker_view, FIELD(rank), REQUIRED(node), FIELD(pid), FIELD(gpus), FIELD(steps),
+       FIELD(spent_ms));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct cause_view
@@ -34,7 +40,8 @@ SCHEMA(cause_view, FIELD(rank), FIELD(node), FIELD(exit_code), FIELD(signal), FI
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct attempt_view
-SCHEMA(attempt_view, FIELD(attempt), FIELD(started), FIELD(ended), FIELD(reason));
+SCHEMA(attempt_view, FIELD(attempt), FIELD(started), FIELD(ended), FIELD(reason),
+       FIELD(reason_code), FIELD(commit), FIELD(checkpoint));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct checkpoint_view
@@ -45,7 +52,9 @@ SCHEMA(checkpoint_view, REQUIRED(path), FIELD(metrics));
 SCHEMA(job_view, FIELD(id), FIELD(revision), REQUIRED(name), REQUIRED(user),
        CHOICE(state, JOB_CANCELLED), FIELD(reason), FIELD(reason_code), FIELD(exit_code),
        FIELD(attempts), FIELD(failures), FIELD(submitted), FIELD(started), FIELD(ended),
-       FIELD(num_workers), FIELD(gpus), FIELD(simulated), FIELD(run_dir), FIELD(checkpoint),
+       FIELD(num_workers), FIELD(gpus), FIELD(queue), FIELD(priority), FIELD(time_limit_ms),
+       FIELD(sweep), FIELD(sweep_values), FIELD(commit), FIELD(links), FIELD(remarks),
+       FIELD(simulated), FIELD(run_dir), FIELD(checkpoint),
        ARRAY(workers, worker_count, worker_view), OBJECT(cause, cause_view), FIELD(script),
        FIELD(argv), FIELD(workdir), FIELD(report), FIELD(hint),
        ARRAY(history, history_count, attempt_view),
@@ -76,8 +85,9 @@ SCHEMA(gpu_view, OBJECT(info, gpu_info), FIELD(missing), FIELD(jobs), FIELD(stuc
 
 #define CODEC_TYPE struct node_view
 SCHEMA(node_view, REQUIRED(name), FIELD(address), FIELD(version), CHOICE(state, NODE_DOWN),
-       FIELD(reason), FIELD(pid), FIELD(simulated), FIELD(connected), FIELD(cpus), FIELD(cpus_used),
-       FIELD(memory), FIELD(memory_used), FIELD(workers), ARRAY(gpus, gpu_count, gpu_view));
+       FIELD(reason), FIELD(pid), FIELD(simulated), FIELD(connected), FIELD(labels), FIELD(cpus),
+       FIELD(cpus_used), FIELD(memory), FIELD(memory_used), FIELD(workers),
+       ARRAY(gpus, gpu_count, gpu_view));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct nodes
@@ -91,7 +101,7 @@ SCHEMA(node_page, ARRAY(nodes, node_count, node_view), FIELD(more));
 #define CODEC_TYPE struct pool_view
 SCHEMA(pool_view, FIELD(name), FIELD(version), FIELD(listen), FIELD(pid), FIELD(started),
        FIELD(nodes), FIELD(nodes_ready), FIELD(nodes_simulated), FIELD(gpus), FIELD(gpus_used),
-       FIELD(jobs_pending), FIELD(jobs_running));
+       FIELD(jobs_pending), FIELD(jobs_running), FIELD(user), FIELD(trouble));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct shutdown
@@ -100,4 +110,41 @@ SCHEMA(shutdown, FIELD(force));
 
 #define CODEC_TYPE struct refusal
 SCHEMA(refusal, FIELD(code), REQUIRED(message));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct update
+SCHEMA(update, FIELD(job), FIELD(time_limit_ms), FIELD(priority), FIELD(held), FIELD(num_workers),
+       FIELD(queue));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct resume
+SCHEMA(resume, FIELD(job), FIELD(revision), REQUIRED(uid), OBJECT(spec, job_spec));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct drain
+SCHEMA(drain, REQUIRED(node), FIELD(reason), FIELD(evict));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct invite
+SCHEMA(invite, REQUIRED(uid), FIELD(user), FIELD(lifetime_ms));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct invitation
+SCHEMA(invitation, REQUIRED(token), FIELD(expires));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct join
+SCHEMA(join, FIELD(node), REQUIRED(public_key));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct joined
+SCHEMA(joined, REQUIRED(name), FIELD(pool));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct revoke
+SCHEMA(revoke, FIELD(node), FIELD(user), FIELD(token_key), FIELD(all_tokens));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct backup
+SCHEMA(backup, REQUIRED(uid), FIELD(offset));
 #undef CODEC_TYPE

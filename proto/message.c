@@ -20,10 +20,11 @@ static const struct {
 struct envelope {
     const char *type;
     int64_t protocol, id;
+    const char *user, *via;
 };
 
 #define CODEC_TYPE struct envelope
-SCHEMA(envelope, REQUIRED(type), FIELD(protocol), FIELD(id));
+SCHEMA(envelope, REQUIRED(type), FIELD(protocol), FIELD(id), FIELD(user), FIELD(via));
 #undef CODEC_TYPE
 
 const char *message_type_name(enum message_type type)
@@ -33,7 +34,8 @@ const char *message_type_name(enum message_type type)
 
 char *message_encode(const struct message *message)
 {
-    struct envelope envelope = {types[message->type].name, PROTOCOL_VERSION, message->id};
+    struct envelope envelope = {types[message->type].name, PROTOCOL_VERSION, message->id,
+                                message->user, message->via};
     cJSON *json = codec_to_json(&envelope_schema, &envelope);
 
     /* Every member of the union begins where its first does. */
@@ -54,6 +56,8 @@ int message_decode(const char *text, size_t length, struct arena *arena, struct 
     if (codec_from_json(&envelope_schema, json, arena, &envelope, err) < 0)
         return error_context(err, "bad message");
     message->id = envelope.id;
+    message->user = envelope.user;
+    message->via = envelope.via;
 
     /* A refusal is read whatever its version, since it may be the one that explains. */
     if (envelope.protocol != PROTOCOL_VERSION && strcmp(envelope.type, types[MSG_ERROR].name) != 0)

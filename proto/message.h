@@ -26,6 +26,7 @@ enum {
     X(STATUS, "status", attempt_status)                                                            \
     X(OUTPUT, "output", output_chunk)                                                              \
     X(REMOVED, "removed", removal)                                                                 \
+    X(PROGRESS, "progress", attempt_progress)                                                      \
     /* The head to an agent. ERROR in answer to HELLO says why the node is not admitted. */        \
     X(WELCOME, "welcome", welcome)                                                                 \
     X(STRANGER, "stranger", empty)                                                                 \
@@ -35,6 +36,7 @@ enum {
     X(RELEASE, "release", attempt_id)                                                              \
     X(OUTPUT_ACK, "output_ack", output_chunk)                                                      \
     X(REMOVE, "remove", removal)                                                                   \
+    X(RECHECK, "recheck", empty)                                                                   \
     X(EXIT, "exit", empty)                                                                         \
     /* A client's requests, each followed by its reply; where none follows, that is DONE. */       \
     X(SUBMIT, "submit", submit)                                                                    \
@@ -52,7 +54,25 @@ enum {
     X(POOL, "pool", empty)                                                                         \
     X(POOL_VIEW, "pool_view", pool_view)                                                           \
     X(CANCEL, "cancel", job_request)                                                               \
-    X(SHUTDOWN, "shutdown", shutdown)
+    X(WHY, "why", job_request)                                                                     \
+    X(EXPLANATION, "explanation", explanation)                                                     \
+    X(SPEC, "spec", job_request)                                                                   \
+    X(JOB_SPEC, "job_spec", job_spec)                                                              \
+    X(UPDATE, "update", update)                                                                    \
+    X(RESUME, "resume", resume)                                                                    \
+    X(FORGET, "forget", job_request)                                                               \
+    X(DRAIN, "drain", drain)                                                                       \
+    X(UNDRAIN, "undrain", drain)                                                                   \
+    X(INVITE, "invite", invite)                                                                    \
+    X(INVITATION, "invitation", invitation)                                                        \
+    X(JOIN, "join", join)                                                                          \
+    X(JOINED, "joined", joined)                                                                    \
+    X(REVOKE, "revoke", revoke)                                                                    \
+    X(BACKUP, "backup", backup)                                                                    \
+    X(BACKUP_DATA, "backup_data", backup)                                                          \
+    X(SHUTDOWN, "shutdown", shutdown)                                                              \
+    /* Between a client and an agent, through the head. */                                         \
+    X(TERMINAL, "terminal", terminal)
 
 enum message_type {
 #define X(type, name, schema) MSG_##type,
@@ -63,6 +83,9 @@ enum message_type {
 struct message {
     enum message_type type;
     int64_t id; /* a request's, repeated in its reply */
+    /* An agent relays for the users of its node, on its output connection. It names the user, and
+     * the client in words of its own, which the head repeats in all that it sends that client. */
+    const char *user, *via;
     union {
         struct refusal refusal;
         struct hello hello;
@@ -88,6 +111,19 @@ struct message {
         struct node_page node_page;
         struct pool_view pool_view;
         struct shutdown shutdown;
+        struct attempt_progress attempt_progress;
+        struct terminal terminal;
+        struct explanation explanation;
+        struct job_spec job_spec;
+        struct update update;
+        struct resume resume;
+        struct drain drain;
+        struct invite invite;
+        struct invitation invitation;
+        struct join join;
+        struct joined joined;
+        struct revoke revoke;
+        struct backup backup;
     };
     /* Raw bytes, which travel as a frame of their own. */
     const char *payload;

@@ -1,6 +1,8 @@
+PACKAGES += libsodium-dev
+
 LIB_PROTO := $(BUILD)/obj/libproto.a
 $(LIB_PROTO): $(call objects,$(wildcard proto/*.c))
 
 # What every program that speaks the protocol links.
 PROTO_ARCHIVES = $(LIB_PROTO) $(LIB_CONFIG) $(LIB_COMMON)
-PROTO_LDLIBS := -lzmq -lcjson -lyaml -lm
+PROTO_LDLIBS := -lzmq -lsodium -lcjson -lyaml -lm

@@ -1,0 +1,131 @@
+/* scheduler.h - who runs next, and on which GPUs.
+ *
+ * The head's core and `traind replay` tell it what there is and what waits, then take decisions
+ * from scheduler_next until there are none. It copies what it is given, does no I/O, and is
+ * deterministic. Times are milliseconds on any one steady clock. Its work follows what changed,
+ * not the length of the queue.
+ *
+ *   add ──► wait ──► (START) holds a placement ──► [stopping] ──► release ──► wait again, or remove
+ */
+#pragma once
+
+#include "common/arena.h"
+#include "proto/agent_messages.h"
+
+struct scheduler;
+struct scheduler_node;
+struct scheduler_job;
+
+enum policy {
+    POLICY_DEFAULT,
+    POLICY_FIFO,
+    POLICY_BACKFILL
+};
+
+struct scheduler *scheduler_new(enum policy policy);
+void scheduler_free(struct scheduler *scheduler);
+/* Queues, and the nodes' labels and max_workers. May be called again; running jobs stay. */
+void scheduler_configure(struct scheduler *scheduler, const struct cluster_spec *cluster);
+
+/* A node begins with nothing, and closed. `owner` comes back in placements. */
+struct scheduler_node *scheduler_node_add(struct scheduler *scheduler, const char *name,
+                                          void *owner);
+/* GPUs are known by UUID. One that a job holds stays held if it is no longer listed. */
+void scheduler_node_describe(struct scheduler *scheduler, struct scheduler_node *node,
+                             const struct node_info *info);
+/* `why` follows the node's name in explanations ("is down"); NULL opens it. A closed node gets no
+ * new worker, but counts when asking whether a job could ever fit. */
+void scheduler_node_close(struct scheduler *scheduler, struct scheduler_node *node,
+                          const char *why);
+/* No job may hold any of it. */
+void scheduler_node_remove(struct scheduler *scheduler, struct scheduler_node *node);
+
+struct demand {
+    int64_t id; /* breaks ties: the lower came first */
+    const char *user;
+    const char *queue;
+    struct scaling_spec scaling; /* with gpus, num_workers and placement given */
+    struct strings node_labels;
+    int64_t priority;
+    int64_t time_limit_ms; /* 0: none */
+    bool preemptible;
+    int64_t group, group_limit; /* at most this many jobs of one group hold placements; 0: any */
+    int64_t served_gpu_ms;      /* in earlier attempts, as scheduler_job_served gave it */
+};
+
+/* Whether its user may use its queue, within that queue's limits, and, unless `any_nodes`, whether
+ * the nodes could hold it if all were idle and open. The refusal gives the numbers. */
+int scheduler_admit(const struct scheduler *scheduler, const struct demand *demand, bool any_nodes,
+                    struct error *err);
+
+struct placed_worker {
+    struct scheduler_node *node;
+    void *node_owner;    /* in a decision */
+    struct strings gpus; /* UUIDs: the primary, then its peers */
+};
+
+/* By rank; the ranks of one node are consecutive. */
+struct job_placement {
+    struct placed_worker *workers;
+    size_t worker_count;
+};
+
+struct scheduler_job *scheduler_job_add(struct scheduler *scheduler, const struct demand *demand,
+                                        void *owner);
+/* In any state. What a placed job holds does not change, though its user's accounts may. */
+void scheduler_job_update(struct scheduler *scheduler, struct scheduler_job *job,
+                          const struct demand *demand);
+/* Put a job that holds nothing in the queue, or take it out. */
+void scheduler_job_wait(struct scheduler *scheduler, struct scheduler_job *job, int64_t now);
+void scheduler_job_withdraw(struct scheduler *scheduler, struct scheduler_job *job);
+/* After the head restarts: the job holds this, since then, whether or not it would fit now. */
+void scheduler_job_restore(struct scheduler *scheduler, struct scheduler_job *job,
+                           const struct job_placement *placement, int64_t since);
+/* It has been told to stop, for whatever reason, so what it holds will soon be free. */
+void scheduler_job_stopping(struct scheduler *scheduler, struct scheduler_job *job);
+/* Free one worker's share ahead of the rest. Repeating it changes nothing. */
+void scheduler_job_release_worker(struct scheduler *scheduler, struct scheduler_job *job,
+                                  size_t rank, int64_t now);
+void scheduler_job_release(struct scheduler *scheduler, struct scheduler_job *job, int64_t now);
+int64_t scheduler_job_served(const struct scheduler_job *job, int64_t now);
+/* It must hold nothing. */
+void scheduler_job_remove(struct scheduler *scheduler, struct scheduler_job *job);
+
+enum decision_kind {
+    DECISION_START, /* the job now holds `placement` */
+    /* The rest ask for a graceful stop, after which the job is released and waits again. It
+     * already counts as stopping. */
+    DECISION_PREEMPT,
+    DECISION_SHRINK,
+    DECISION_GROW,
+};
+
+struct decision {
+    enum decision_kind kind;
+    void *job;                      /* its owner */
+    struct job_placement placement; /* valid until the next call on the scheduler */
+    bool shares_gpus;               /* two of its workers are on one GPU */
+    int64_t for_job;                /* the id of the job that a preemption or a shrink is for */
+};
+
+bool scheduler_next(struct scheduler *scheduler, int64_t now, struct decision *decision);
+/* When to call scheduler_next though nothing else has changed; INT64_MAX for never. */
+int64_t scheduler_wake_time(const struct scheduler *scheduler);
+
+struct wait_reason {
+    const char *code;    /* such as "resources", "priority", "quota", "nodes" */
+    const char *summary; /* one line */
+    /* The rest only on request. */
+    struct strings details; /* what each node lacks, and who is ahead */
+    const char *advice;     /* the smallest change that would start it now */
+    struct optional starts_in_ms;
+};
+
+/* Without `in_full` it is cheap enough to call for each of thousands of jobs in a list. */
+void scheduler_explain(struct scheduler *scheduler, struct scheduler_job *job, int64_t now,
+                       bool in_full, struct arena *arena, struct wait_reason *reason);
+/* In full, for a job that has not been added. The code is "ready" if it would start at once. */
+void scheduler_foresee(struct scheduler *scheduler, const struct demand *demand, int64_t now,
+                       struct arena *arena, struct wait_reason *reason);
+/* How a placed job's GPUs are linked, in words; NULL if no node gives it two. */
+const char *scheduler_describe_links(const struct scheduler_job *job, struct arena *arena);
