@@ -1,0 +1,69 @@
+"""Find and load libtraind, and turn its failures into exceptions."""
+
+import ctypes
+import errno
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+_SONAME = "libtraind.so.0"
+
+
+class TraindError(RuntimeError):
+    """traind could not do what was asked; the message says why and what to do."""
+
+
+def native_roots() -> list[Path]:
+    """Folders that may hold traind's `lib` and `bin`, the preferred one first."""
+    package = Path(__file__).resolve().parent
+    roots = [package / "_native"]
+    if build := os.environ.get("TRAIND_BUILD"):
+        roots.append(Path(build))
+    if package.parent.parts[-2:] == ("worker", "python"):
+        roots.append(package.parents[2] / "build")
+    return roots
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    paths = [root / "lib" / name for root in native_roots() for name in (_SONAME, "libtraind.so")]
+    found = next((str(path) for path in paths if path.exists()), _SONAME)
+    try:
+        return ctypes.CDLL(found)
+    except OSError as error:
+        raise TraindError(
+            f"cannot load libtraind ({error}); install traind's wheel, "
+            "or run make and set TRAIND_BUILD to the build folder"
+        ) from None
+
+
+class Function:
+    """One function of libtraind. The library is loaded by the first call, not by the import."""
+
+    def __init__(self, name: str, result: Any, *arguments: Any) -> None:
+        self._name = name
+        self._result = result
+        self._arguments = arguments
+
+    @functools.cached_property
+    def raw(self) -> Any:
+        return ctypes.CFUNCTYPE(self._result, *self._arguments)((self._name, library()))
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Call it. A negative `int` result is -errno, and raises."""
+        result = self.raw(*arguments)
+        if self._result is ctypes.c_int and result < 0:
+            kind = ValueError if result == -errno.EINVAL else TraindError
+            raise kind(_last_error().decode(errors="replace"))
+        return result
+
+
+_last_error = Function("traind_last_error", ctypes.c_char_p)
+
+
+class Sized(ctypes.Structure):
+    """A struct that can grow: its first field, `size`, tells the library which fields it has."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(size=ctypes.sizeof(self), **fields)

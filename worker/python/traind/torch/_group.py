@@ -1,0 +1,88 @@
+"""Start torch's process group when nobody has, and compare small values between ranks."""
+
+import atexit
+import collections
+import json
+import time
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, PrefixStore, Store
+
+from .._library import TraindError
+from .._report import report_uncaught_exceptions
+from .._worker import resolve
+from ._devices import get_device, make_current
+
+EXCHANGE_TIMEOUT_S = 600.0
+
+_exchanges: collections.Counter[str] = collections.Counter()
+
+
+def backend_for(primary: torch.device) -> str:
+    """Gloo stays beside NCCL, so that tensors on the CPU can be reduced too."""
+    return "cpu:gloo,cuda:nccl" if primary.type == "cuda" else "gloo"
+
+
+def join_group() -> tuple[int, int]:
+    """Return (rank, world size), with the primary current and the process group started.
+
+    A lone worker gets a group as well, so that its script's collectives need no guard.
+    """
+    report_uncaught_exceptions()
+    primary = get_device()
+    make_current(primary)
+    if not dist.is_initialized():
+        placement = resolve()
+        dist.init_process_group(
+            backend_for(primary),
+            store=HashStore() if placement.world_size == 1 else None,
+            rank=placement.rank,
+            world_size=placement.world_size,
+        )
+        atexit.register(_leave_group)
+    return dist.get_rank(), dist.get_world_size()
+
+
+def _leave_group() -> None:
+    """Gloo's threads can abort a process that exits with its group alive.
+
+    NCCL's is left alone: destroying it waits for other ranks, which would hide a failure.
+    """
+    if dist.is_initialized() and dist.get_backend() == "gloo":
+        dist.destroy_process_group()
+
+
+def exchange(topic: str, value: Any) -> list[Any]:
+    """Every rank's `value`, by rank. All ranks call it.
+
+    It goes through the store, so that it cannot be paired with one of the script's collectives.
+    """
+    rank, world_size = dist.get_rank(), dist.get_world_size()
+    if world_size == 1:
+        return [value]
+    _exchanges[topic] += 1
+    prefix = f"traind/{topic}/{_exchanges[topic]}/"
+    store = PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+    values = [f"value/{other}" for other in range(world_size)]
+    store.set(values[rank], json.dumps(value))
+    _wait_for(store, values, topic)
+    result = [json.loads(text) for text in store.multi_get(values)]
+    store.set(f"read/{rank}", "")
+    if rank == 0:  # It hosts the store, and must not exit before the others have read.
+        _wait_for(store, [f"read/{other}" for other in range(world_size)], topic)
+    return result
+
+
+def _wait_for(store: Store, key_by_rank: list[str], topic: str) -> None:
+    start = time.monotonic()
+    while not store.check(key_by_rank):
+        waited = time.monotonic() - start
+        if waited > EXCHANGE_TIMEOUT_S:
+            missing = [rank for rank, key in enumerate(key_by_rank) if not store.check([key])]
+            raise TraindError(
+                f"ranks {missing} did not come to compare {topic} in {EXCHANGE_TIMEOUT_S:g}s; "
+                "prepare and iterate a loader on every rank, or pass add_dist_sampler=False"
+            )
+        time.sleep(min(0.001 + waited / 10, 0.5))
