@@ -3,6 +3,7 @@
 #include "worker/data/batch.h"
 #include "worker/data/order.h"
 #include "worker/data/ring.h"
+#include "worker/report/progress.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -32,6 +33,7 @@ struct traind_loader {
     struct backend_stream *streams[TRAIND_MAX_DEVICES];
     struct cursor at;
     enum pass_state pass;
+    bool in_step; /* every rank of the job takes each batch */
 };
 
 static int check_range(const char *name, int64_t value, int64_t min, int64_t max, struct error *err)
@@ -63,7 +65,7 @@ static int make_plan(const traind_worker *worker, int64_t length,
         check_range("prefetch", options->prefetch, 0, MAX_PREFETCH, err) < 0 ||
         check_range("reserved", options->reserved, 0, 0, err) < 0)
         return error_result(err);
-    if (plan->mode <= TRAIND_TRAIN_DROP_LAST && plan_steps(plan) == 0)
+    if (plan->mode == TRAIND_TRAIN_DROP_LAST && length > 0 && length < plan->global_batch)
         return error_set(err, EINVAL,
                          "%" PRId64 " samples make no training step of %" PRId64
                          "; add samples, lower global_batch_size or keep the last batch",
@@ -142,6 +144,8 @@ static int set_up(traind_loader *loader, traind_worker *worker, traind_source *s
     }
     for (int i = 0; !layout.on_host && i < layout.part_count; i++)
         loader->streams[i] = worker->devices[i].stream;
+    loader->in_step = options->mode != TRAIND_EVALUATE &&
+                      (!worker || loader->plan.world_size == worker->world_size);
 
     int threads = options->threads < 0 ? 0 : options->threads ? options->threads : 1;
     struct ring_options ring = {worker, loader->order, loader->plan, threads,
@@ -179,6 +183,18 @@ void traind_loader_close(traind_loader *loader)
     free(loader);
 }
 
+static int take(traind_loader *loader, traind_batch **batch)
+{
+    enum activity (*begin)(enum activity) = loader->in_step ? progress_mark : progress_switch;
+    enum activity before = begin(ACTIVITY_DATA);
+    int result = ring_take(loader->ring, loader->at, loader->streams, batch, last_error());
+
+    if (result == 0)
+        progress_step();
+    begin(before);
+    return result;
+}
+
 int traind_loader_next(traind_loader *loader, traind_batch **batch)
 {
     struct step step;
@@ -191,7 +207,7 @@ int traind_loader_next(traind_loader *loader, traind_batch **batch)
         loader->pass = PASS_FRESH;
         return 0;
     }
-    if (ring_take(loader->ring, loader->at, loader->streams, batch, last_error()) < 0)
+    if (take(loader, batch) < 0)
         return error_result(last_error());
     loader->at = plan_after(&loader->plan, &step);
     loader->pass = loader->at.consumed ? PASS_MIDWAY : PASS_ENDING;
