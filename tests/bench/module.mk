@@ -1,0 +1,25 @@
+# `make bench` runs each of BENCHMARKS, and fails at the end if one failed or missed its target.
+#
+# tests/bench/NAME.c and NAME.py are on the list by themselves. Any module.mk may add a program
+# with `BENCHMARKS +=`, and what must be built first with `BENCH_NEEDS +=`. To run only some:
+#   make bench BENCHMARKS=build/tests/bench/loader
+# gpu_NAME.c is for `make test-gpu`, and a Python file whose name starts with _ is a helper.
+
+BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/*.c))
+GPU_BENCHMARKS := $(filter $(BUILD)/tests/bench/gpu_%,$(BENCH_PROGRAMS))
+BENCHMARKS += $(filter-out $(GPU_BENCHMARKS),$(BENCH_PROGRAMS)) $(wildcard tests/bench/[!_]*.py)
+TEST_NEEDS += $(if $(SANITIZE),,$(BENCH_PROGRAMS))
+
+$(BENCH_PROGRAMS): private LDLIBS += $(WORKER_LDLIBS)
+$(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(WORKER_ARCHIVES)
+	$(LINK)
+
+.PHONY: bench
+bench:
+	@$(MAKE) all $(BENCH_NEEDS) $(filter $(BUILD)/%,$(BENCHMARKS)) \
+		$(if $(filter %.py,$(BENCHMARKS)),$(VENV_READY))
+	@export TRAIND_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath worker/python); status=0; \
+	for benchmark in $(BENCHMARKS); do \
+		echo "$$benchmark"; \
+		case $$benchmark in *.py) $(VENV)/bin/python $$benchmark;; *) $$benchmark;; esac || status=1; \
+	done; exit $$status
