@@ -1,23 +1,60 @@
 #include "config/config.h"
 
+#include "common/address.h"
 #include "common/cleanup.h"
 #include "config/reader.h"
 #include "config/scaling.h"
 #include "config/typing.h"
 
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
+
+static int apply_settings(struct reader *reader, struct strings settings, struct job_spec *job)
+{
+    for (size_t i = 0; i < settings.count; i++)
+        if (reader_set(reader, settings.items[i], job) < 0)
+            return error_result(reader->err);
+    return 0;
+}
 
 static int read_job(const struct value *root, struct strings settings, struct arena *arena,
                     struct job_spec *job, struct error *err)
 {
     CLEANUP(reader_free) struct reader reader = {job_keys, arena, .err = err};
 
-    if (reader_fill(&reader, root, job, sizeof *job) < 0)
+    if (reader_fill(&reader, root, job, sizeof *job) < 0 ||
+        apply_settings(&reader, settings, job) < 0)
         return error_result(err);
-    for (size_t i = 0; i < settings.count; i++)
-        if (reader_set(&reader, settings.items[i], job) < 0)
-            return error_result(err);
     return scaling_check(&job->scaling, &reader, err);
+}
+
+static int settle_advertise(struct reader *reader, struct cluster_spec *cluster)
+{
+    struct place given = reader_origin(reader, (const void *)&cluster->advertise);
+    const char *text = cluster->advertise ? cluster->advertise : cluster->listen;
+    char host[HOST_NAME_MAX + 1] = "";
+    struct address address;
+
+    if (!text)
+        return 0;
+    if (!cluster->listen)
+        return error_at(reader->err, given,
+                        "advertise is given, but the head has no port; add one, as in 'listen: "
+                        "0.0.0.0:7400'");
+    if (address_split(text, &address, reader->err) < 0)
+        return error_result(reader->err);
+    if (host_is_wildcard(address.host)) {
+        if (cluster->advertise)
+            return error_at(reader->err, given,
+                            "advertise is '%s'; use a host by which other machines reach the head",
+                            text);
+        if (gethostname(host, sizeof host) < 0)
+            return error_sys(reader->err, errno, "cannot read this machine's name");
+        text = arena_printf(reader->arena, "%s:%d", host, address.port);
+    }
+    cluster->advertise = text;
+    return 0;
 }
 
 static int read_cluster(const struct value *root, struct arena *arena, struct cluster_spec *cluster,
@@ -25,8 +62,13 @@ static int read_cluster(const struct value *root, struct arena *arena, struct cl
 {
     CLEANUP(reader_free) struct reader reader = {cluster_keys, arena, .err = err};
 
-    if (reader_fill(&reader, root, cluster, sizeof *cluster) < 0)
+    if (reader_fill(&reader, root, cluster, sizeof *cluster) < 0 ||
+        settle_advertise(&reader, cluster) < 0)
         return error_result(err);
+    if (cluster->queue_count == 0) {
+        cluster->queues = arena_alloc(arena, 1, sizeof *cluster->queues);
+        cluster->queues[cluster->queue_count++].name = "default";
+    }
     for (size_t i = 0; i < cluster->node_count; i++)
         if (!cluster->nodes[i].max_workers)
             cluster->nodes[i].max_workers = cluster->max_workers;
@@ -42,6 +84,23 @@ int job_spec_load(const char *path, struct strings settings, struct arena *arena
     if (path && document_load(path, &document, &root, err) < 0)
         return error_result(err);
     return read_job(root, settings, arena, job, err);
+}
+
+int job_spec_apply(struct strings settings, struct arena *arena, struct job_spec *job,
+                   struct error *err)
+{
+    CLEANUP(reader_free) struct reader reader = {job_keys, arena, .err = err};
+    struct job_spec changed = *job;
+    struct scaling_spec *scaling = &changed.scaling;
+
+    reader_adopt_env(&reader, &changed.env);
+    if (apply_settings(&reader, settings, &changed) < 0)
+        return error_result(err);
+    scaling_follow_settings(scaling, &reader);
+    if (scaling_check(scaling, &reader, err) < 0)
+        return error_result(err);
+    *job = changed;
+    return 0;
 }
 
 int cluster_spec_load(const char *path, struct arena *arena, struct cluster_spec *cluster,
@@ -62,15 +121,22 @@ int job_spec_check(const struct job_spec *job, struct error *err)
                          "the job has no command; add one, as in 'command: python train.py'");
     if (keys_check(job_keys, job, "", err) < 0 || env_check(job->env, err) < 0)
         return error_result(err);
+    if (job->pty && (job->scaling.num_workers > 1 || job->sweep_count))
+        return error_set(err, EINVAL,
+                         "a terminal serves one worker of one job; leave out --pty, or ask for "
+                         "one worker and no sweep");
     return scaling_check(&job->scaling, NULL, err);
 }
 
-static bool resembles_one_of(const struct key *keys, const char *name)
+/* 2 for one of the keys, 1 for a slip away from one. */
+static int resemblance(const struct key *keys, const char *name)
 {
+    if (key_find(keys, name))
+        return 2;
     for (; keys->name; keys++)
         if (word_distance(name, keys->name) <= 1)
-            return true;
-    return false;
+            return 1;
+    return 0;
 }
 
 /* Each key votes, even if misspelled. With only keys that both kinds have, the file's name does. */
@@ -87,7 +153,7 @@ static enum config_kind guess_kind(const char *path, const struct entries *entri
             return CONFIG_JOB;
         if (strncasecmp(name, "x-", 2) == 0)
             continue;
-        lead += resembles_one_of(cluster_keys, name) - resembles_one_of(job_keys, name);
+        lead += resemblance(cluster_keys, name) - resemblance(job_keys, name);
         voters++;
     }
     if (lead == 0)

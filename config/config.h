@@ -10,6 +10,12 @@
  * setting, to the current directory. The command may still be missing: see job_spec_check. */
 int job_spec_load(const char *path, struct strings settings, struct arena *arena,
                   struct job_spec *job, struct error *err);
+/* Apply settings to a finished spec, which stays as it was if one is refused. What it pointed to
+ * is left alone and still used; new parts go in the arena. Call job_spec_check afterwards. */
+int job_spec_apply(struct strings settings, struct arena *arena, struct job_spec *job,
+                   struct error *err);
+/* The jobs that a spec makes: 1 with no sweep, and MAX_JOBS_IN_SWEEP + 1 for any number above. */
+int64_t job_spec_sweep_size(const struct job_spec *job);
 /* Whether a finished spec is whole, within limits and free of contradictions. The head calls it
  * on whatever a client sends. */
 int job_spec_check(const struct job_spec *job, struct error *err);

@@ -26,7 +26,7 @@ bool env_entry_is_valid(const char *entry)
     return *entry == '=';
 }
 
-static bool is_typed_name(const char *name)
+bool is_variable_name(const char *name)
 {
     for (const char *at = name; *at; at++)
         if (!isalnum((unsigned char)*at) && !strchr("_.-", *at))
@@ -34,20 +34,44 @@ static bool is_typed_name(const char *name)
     return isalpha((unsigned char)*name) || *name == '_';
 }
 
+int reader_check_variable(struct reader *reader, const char *name, struct place place)
+{
+    if (!is_variable_name(name))
+        return error_at(reader->err, place,
+                        "'%s' in %s is not a variable's name; use ASCII letters, digits and _, as "
+                        "in 'NAME: value'",
+                        excerpt(name).text, reader->path);
+    return 0;
+}
+
 static int compare_variables(const void *a, const void *b)
 {
     return strcmp(((const struct variable *)a)->name, ((const struct variable *)b)->name);
+}
+
+void reader_adopt_env(struct reader *reader, struct strings *env)
+{
+    struct strings given = *env;
+
+    *env = (struct strings){0};
+    for (size_t i = 0; i < given.count; i++) {
+        struct variable *variable = arena_alloc(&reader->scratch, 1, sizeof *variable);
+
+        variable->name =
+            arena_strndup(&reader->scratch, given.items[i], strcspn(given.items[i], "="));
+        variable->index = i;
+        if (!tsearch(variable, &reader->variables, compare_variables))
+            abort();
+        *ARENA_APPEND(reader->arena, env->items, env->count) = given.items[i];
+    }
 }
 
 /* A later source replaces a value; within one, a merged map gives way. */
 static int set_variable(struct reader *reader, struct variable given, const char *text,
                         struct strings *env)
 {
-    if (!is_typed_name(given.name))
-        return error_at(reader->err, given.place,
-                        "'%s' in %s is not a variable's name; use ASCII letters, digits and _, as "
-                        "in 'NAME: value'",
-                        excerpt(given.name).text, reader->path);
+    if (reader_check_variable(reader, given.name, given.place) < 0)
+        return error_result(reader->err);
     if (strlen(given.name) + 1 + strlen(text) > MAX_ARGUMENT_BYTES)
         return error_at(reader->err, given.place,
                         "%s.%s is over the limit of 128K for a variable; pass it in a file",

@@ -6,6 +6,10 @@
 #define MIB (KIB * KIB)
 #define PIB (MIB * MIB * KIB)
 #define DAY_MS INT64_C(86400000)
+#define LONGEST_MS (3650 * DAY_MS)
+#define MOST_USERS 65536
+#define MOST_LABELS 64
+#define MOST_GPUS (INT64_C(1000000) * WHOLE)
 #define MOST_CPUS (INT64_C(65536) * WHOLE)
 
 #define CHOICES(names, first) .choices = (names), .min = (first), .max = COUNT_OF(names) - 1
@@ -19,6 +23,8 @@ static const char *const placement_names[] = {[PLACEMENT_PACK] = "PACK",
                                               [PLACEMENT_STRICT_SPREAD] = "STRICT_SPREAD"};
 static const char *const gpu_id_names[] = {[GPU_IDS_UUID] = "uuid", [GPU_IDS_INDEX] = "index"};
 static const char *const score_order_names[] = {[SCORE_MAX] = "max", [SCORE_MIN] = "min"};
+static const char *const time_limit_names[] = {
+    [TIME_LIMIT_FAIL] = "fail", [TIME_LIMIT_REQUEUE] = "requeue"};
 
 /* These have no presets, since the pool's values come first: see scaling_spec_inherit. */
 #define SCALING(field) .offset = offsetof(struct scaling_spec, field)
@@ -34,8 +40,9 @@ static const struct key resource_keys[] = {
 };
 
 static const struct key scaling_keys[] = {
-    {"num_workers", .type = &integer_type, SCALING(num_workers), .min = 1,
-     .max = MAX_WORKERS_IN_JOB, .otherwise = "`1`", .doc = "Workers in each attempt."},
+    {"num_workers", .type = &workers_type, SCALING(num_workers), .min = 1,
+     .max = MAX_WORKERS_IN_JOB, .otherwise = "`1`",
+     .doc = "Workers in each attempt. A pair makes the job elastic."},
     {"workers_per_node", .type = &integer_type, SCALING(workers_per_node), .min = 1,
      .max = MAX_WORKERS_IN_JOB, .otherwise = "the fewest nodes, evenly filled",
      .doc = "Workers on each node."},
@@ -55,6 +62,9 @@ static const struct key scaling_keys[] = {
 static const struct key failure_keys[] = {
     {"max_failures", .type = &integer_type, JOB(failure.max_failures), .min = -1, .max = 1000000,
      .preset = "0", .doc = "Restarts after the job's own failures; -1 for no limit."},
+    {"hang_timeout", .type = &duration_type, JOB(failure.hang_timeout_ms), .min = 100,
+     .max = LONGEST_MS,
+     .doc = "Time with no progress and no output after which an attempt has failed."},
     {"requeue", .type = &boolean_type, JOB(failure.requeue), CHOICES(booleans, 0), .preset = "true",
      .doc = "Restart after losing a node."},
     {0},
@@ -86,8 +96,27 @@ const struct key job_keys[] = {
      .doc = "How `CUDA_VISIBLE_DEVICES` names GPUs; `index` suits programs that parse it."},
     {"grace_period", .type = &duration_type, JOB(grace_period_ms), .max = DAY_MS, .preset = "30s",
      .doc = "Time to checkpoint before being killed. A failure or a cancel allows 10s at most."},
-    {"time_limit", .type = &time_limit_type, JOB(time_limit_ms), .min = 1, .max = 3650 * DAY_MS,
-     .doc = "The longest that one attempt may run."},
+    {"time_limit", .type = &time_limit_type, JOB(time_limit_ms), .min = 1, .max = LONGEST_MS,
+     .otherwise = "the queue's", .doc = "The longest that one attempt may run."},
+    {"on_time_limit", .type = &choice_type, JOB(on_time_limit), CHOICES(time_limit_names, 0),
+     .preset = "fail", .doc = "`requeue` carries on from the last checkpoint in a new attempt."},
+    {"output", .type = &output_type, JOB(output),
+     .doc = "A file that also gets each worker's output."},
+    {"queue", .type = &name_type, JOB(queue), .otherwise = "the first that you may use",
+     .doc = "The queue in which the job waits."},
+    {"priority", .type = &integer_type, JOB(priority), .min = -1000000, .max = 1000000,
+     .preset = "0", .doc = "Higher starts sooner."},
+    {"preemptible", .type = &optional_boolean_type, JOB(preemptible), CHOICES(booleans, 0),
+     .otherwise = "the queue's",
+     .doc = "Whether it may be stopped for another job, to resume later."},
+    {"node_labels", .type = &names_type, JOB(node_labels), .max = MOST_LABELS,
+     .doc = "Labels that each of its nodes must have."},
+    {"after", .type = &job_ids_type, JOB(after), .max = 10000,
+     .doc = "Jobs that must succeed before it starts."},
+    {"sweep", .type = &sweep_type,
+     .doc = "One job for each combination, given as environment variables."},
+    {"max_parallel", .type = &integer_type, JOB(max_parallel), .min = 1, .max = MAX_JOBS_IN_SWEEP,
+     .otherwise = "no limit", .doc = "The most jobs of the sweep that run at once."},
     {0},
 };
 
@@ -109,18 +138,65 @@ static const struct key simulate_keys[] = {
 const struct key node_keys[] = {
     {"name", .type = &node_name_type, NODE(name), .otherwise = "required",
      .doc = "One node, or several."},
+    {"address", .type = &host_type, NODE(address),
+     .otherwise = "the one by which it reaches the head",
+     .doc = "Where the workers of other nodes reach it."},
+    {"labels", .type = &names_type, NODE(labels), .max = MOST_LABELS,
+     .doc = "What jobs can ask for with `node_labels`."},
     {"max_workers", .type = &integer_type, NODE(max_workers), .min = 1, .max = MAX_WORKERS_IN_JOB,
      .otherwise = "the pool's", .doc = "The most workers that this node runs at once."},
     {"simulate", .type = &simulate_type, .keys = simulate_keys},
     {0},
 };
 
+#define QUEUE(field) .offset = offsetof(struct queue_spec, field)
+
+static const struct key queue_keys[] = {
+    {"name", .type = &name_type, QUEUE(name), .otherwise = "required",
+     .doc = "What a job's `queue` names."},
+    {"users", .type = &names_type, QUEUE(users), .max = MOST_USERS, .otherwise = "everyone",
+     .doc = "Who may submit to it."},
+    {"nodes", .type = &node_names_type, QUEUE(nodes), .otherwise = "all",
+     .doc = "Where its jobs run."},
+    {"gpu_quota", .type = &quota_type, QUEUE(gpu_quota), .max = MOST_GPUS, .otherwise = "no limit",
+     .doc = "GPUs that its jobs hold at once. Preemptible jobs may borrow idle ones beyond it."},
+    {"gpus_per_user", .type = &quota_type, QUEUE(gpus_per_user), .max = MOST_GPUS,
+     .otherwise = "no limit", .doc = "The same, for each user."},
+    {"default_time", .type = &time_limit_type, QUEUE(default_time_ms), .min = 1, .max = LONGEST_MS,
+     .doc = "The time limit of a job that gives none."},
+    {"max_time", .type = &time_limit_type, QUEUE(max_time_ms), .min = 1, .max = LONGEST_MS,
+     .doc = "The longest time limit that a job may have."},
+    {"preemptible", .type = &boolean_type, QUEUE(preemptible), CHOICES(booleans, 0),
+     .preset = "false", .doc = "What holds for a job that does not say."},
+    {0},
+};
+
 #define CLUSTER(field) .offset = offsetof(struct cluster_spec, field)
+
+/* An age needs its unit: 30, meant as days and read as seconds, would delete nearly everything. */
+static const struct key retention_keys[] = {
+    {"logs_age", .type = &time_limit_type, CLUSTER(retention.logs_age_ms), .min = 1,
+     .max = LONGEST_MS, .preset = "30d", .doc = "How long a finished job's output is kept."},
+    {"logs_size", .type = &size_type, CLUSTER(retention.logs_size), .min = 64 * KIB, .max = PIB,
+     .preset = "20G", .doc = "Output kept in all; that of the oldest finished jobs goes first."},
+    {"history_age", .type = &time_limit_type, CLUSTER(retention.history_age_ms), .min = 1,
+     .max = LONGEST_MS, .preset = "365d", .doc = "How long a finished job is remembered."},
+    {"history_jobs", .type = &integer_type, CLUSTER(retention.history_jobs), .min = 1,
+     .max = 1000000000, .preset = "1000000", .doc = "The most finished jobs that are remembered."},
+    {0},
+};
 
 const struct key cluster_keys[] = {
     {"name", .type = &name_type, CLUSTER(name), .preset = "traind", .doc = "The pool's name."},
     {"listen", .type = &address_type, CLUSTER(listen), .otherwise = "no TCP port",
      .doc = "Where the head listens for other machines."},
+    {"advertise", .type = &address_type, CLUSTER(advertise),
+     .otherwise = "`listen`, with this host's name for `*`, `0.0.0.0` or `[::]`",
+     .doc = "The head's address in tokens."},
+    {"admins", .type = &names_type, CLUSTER(admins), .max = MOST_USERS,
+     .doc = "Users who manage the pool and all jobs, besides root and the head's own user."},
+    {"allow_root", .type = &boolean_type, CLUSTER(allow_root), CHOICES(booleans, 0),
+     .preset = "false", .doc = "Whether a system pool runs root's jobs."},
     {"storage", .type = &path_type, CLUSTER(storage), .doc = "The parent of run directories."},
     {"node_timeout", .type = &duration_type, CLUSTER(node_timeout_ms), .min = 100, .max = DAY_MS,
      .preset = "30s", .doc = "Silence after which a node is down."},
@@ -131,6 +207,12 @@ const struct key cluster_keys[] = {
      .doc = "The most workers that a node runs at once."},
     {"env", .type = &env_type, CLUSTER(env), .doc = "Variables for all jobs, beneath their own."},
     {"scaling", "scaling_config", .type = &section_type, CLUSTER(scaling), .keys = scaling_keys},
+    {"cpus_per_gpu", .type = &thousandths_type, CLUSTER(cpus_per_gpu), .max = MOST_CPUS,
+     .doc = "CPUs reserved with each GPU, for a worker that names none."},
+    {"memory_per_gpu", .type = &size_type, CLUSTER(memory_per_gpu), .min = MIB, .max = PIB,
+     .doc = "The same, for memory."},
+    {"retention", .type = &section_type, .keys = retention_keys},
+    {"queues", .type = &queues_type, .keys = queue_keys},
     {"nodes", .type = &nodes_type, .keys = node_keys},
     {0},
 };

@@ -1,4 +1,5 @@
-/* nodes.c - the `nodes` list of a cluster file, with names such as gpu[01-12,15] expanded. */
+/* nodes.c - the nodes of a cluster file and of a queue, with names such as gpu[01-12,15] expanded.
+ */
 #include "config/config.h"
 #include "config/reader.h"
 #include "config/typing.h"
@@ -21,9 +22,10 @@ struct named {
 
 struct expansion {
     struct reader *reader;
-    struct cluster_spec *cluster;
-    void *names;           /* a search tree of struct named */
-    struct node_spec node; /* the entry in hand, whose name is the pattern */
+    const char *label; /* of the key, for messages */
+    struct strings *found;
+    void *names; /* a search tree of struct named */
+    const char *pattern;
     struct place place;
     char name[MAX_NODE_NAME_BYTES + 1];
 };
@@ -39,8 +41,8 @@ bool node_name_is_valid(const char *name)
 
 static int refuse_pattern(const struct expansion *expansion)
 {
-    return error_at(expansion->reader->err, expansion->place, "nodes.name is '%s'; use %s",
-                    excerpt(expansion->node.name).text, node_name_type.expects);
+    return error_at(expansion->reader->err, expansion->place, "%s is '%s'; use %s",
+                    expansion->label, excerpt(expansion->pattern).text, node_name_type.expects);
 }
 
 static int compare_named(const void *a, const void *b)
@@ -48,16 +50,16 @@ static int compare_named(const void *a, const void *b)
     return strcmp(((const struct named *)a)->name, ((const struct named *)b)->name);
 }
 
-static int add_node(struct expansion *expansion)
+static int add_name(struct expansion *expansion)
 {
     struct reader *reader = expansion->reader;
-    struct cluster_spec *cluster = expansion->cluster;
+    struct strings *found = expansion->found;
 
     if (!node_name_is_valid(expansion->name))
         return refuse_pattern(expansion);
-    if (cluster->node_count == MAX_NODES_IN_FILE)
+    if (found->count == MAX_NODES_IN_FILE)
         return error_at(reader->err, expansion->place, "'%s' passes the limit of %d nodes",
-                        excerpt(expansion->node.name).text, MAX_NODES_IN_FILE);
+                        excerpt(expansion->pattern).text, MAX_NODES_IN_FILE);
 
     struct named *named = arena_alloc(&reader->scratch, 1, sizeof *named);
     *named = (struct named){arena_strdup(reader->arena, expansion->name), expansion->place};
@@ -68,9 +70,7 @@ static int add_node(struct expansion *expansion)
         return refuse_repeat(reader, arena_printf(&reader->scratch, "the node '%s'", named->name),
                              (*slot)->place, named->place);
 
-    struct node_spec *node = ARENA_APPEND(reader->arena, cluster->nodes, cluster->node_count);
-    *node = expansion->node;
-    node->name = named->name;
+    *ARENA_APPEND(reader->arena, found->items, found->count) = named->name;
     return 0;
 }
 
@@ -99,7 +99,7 @@ static int expand(struct expansion *expansion, size_t length, const char *patter
     length += literal;
     expansion->name[length] = '\0';
     if (!*at)
-        return add_node(expansion);
+        return add_name(expansion);
     while (at != close) {
         long first = 0, last = -1;
 
@@ -123,37 +123,42 @@ static int expand(struct expansion *expansion, size_t length, const char *patter
     return 0;
 }
 
-/* An entry is a map, or just a name. */
-static int read_entry(struct expansion *expansion, const struct value *entry)
+static int read_entry(struct expansion *expansion, const struct value *entry,
+                      struct cluster_spec *cluster)
 {
     struct reader *reader = expansion->reader;
-    struct node_spec *node = &expansion->node;
+    struct node_spec node = {0};
     size_t origins = reader->origin_count;
 
-    *node = (struct node_spec){0};
-    if (read_presets(reader, node_keys, node) < 0 ||
-        (entry->kind == VALUE_SCALAR ? read_key(reader, key_find(node_keys, "name"), entry, node)
-                                     : read_keys(reader, node_keys, entry, node)) < 0)
+    if (reader_entry(reader, node_keys, entry, &node) < 0)
         return error_result(reader->err);
-    if (!node->name)
+    if (!node.name)
         return error_at(reader->err, entry->place, "a node has no name; add one, as in 'name: n1'");
-    expansion->place = reader_origin(reader, (const void *)&node->name);
+    expansion->place = reader_origin(reader, (const void *)&node.name);
+    expansion->pattern = node.name;
     /* The next entry has the same fields, and must not seem to have given them. */
     reader->origin_count = origins;
-    return expand(expansion, 0, node->name);
+    if (expand(expansion, 0, node.name) < 0)
+        return error_result(reader->err);
+    while (cluster->node_count < expansion->found->count) {
+        node.name = expansion->found->items[cluster->node_count];
+        *ARENA_APPEND(reader->arena, cluster->nodes, cluster->node_count) = node;
+    }
+    return 0;
 }
 
 /* The field is the whole cluster. */
 static int read_nodes(struct reader *reader, const struct key *key, const struct value *value,
                       void *field)
 {
-    struct expansion expansion = {.reader = reader, .cluster = field};
+    struct strings found = {0};
+    struct expansion expansion = {reader, "nodes.name", .found = &found};
     int result = 0;
 
     if (value->kind != VALUE_LIST && !value_is_blank(value) && !value_is_null(value))
         return refuse_value(reader, key, value);
     for (size_t i = 0; i < value->count && result == 0; i++)
-        result = read_entry(&expansion, value->items[i]);
+        result = read_entry(&expansion, value->items[i], field);
     tdestroy(expansion.names, leave_to_arena);
     return result;
 }
@@ -179,6 +184,31 @@ const struct type node_name_type = {
     .expects = "up to 64 ASCII letters, digits, dots, dashes and underscores, a letter or digit "
                "first, with rising ranges as in gpu[01-12,15]",
     .size = sizeof(const char *)};
+
+/* One pattern, or a list of them. */
+static int read_node_names(struct reader *reader, const struct key *key, const struct value *value,
+                           void *field)
+{
+    struct expansion expansion = {reader, reader->path, .found = field};
+    bool is_list = value->kind == VALUE_LIST;
+    int result = 0;
+
+    for (size_t i = 0; i < (is_list ? value->count : 1) && result == 0; i++) {
+        const struct value *item = is_list ? value->items[i] : value;
+
+        expansion.place = item->place;
+        result = read_pattern(reader, key, item, (void *)&expansion.pattern);
+        if (result == 0)
+            result = expand(&expansion, 0, expansion.pattern);
+    }
+    tdestroy(expansion.names, leave_to_arena);
+    return result;
+}
+
+const struct type node_names_type = {
+    .read = read_node_names,
+    .expects = "a name or a pattern such as gpu[01-12,15], or a list of them",
+    .size = sizeof(struct strings)};
 
 /* The field is the whole node. */
 static int read_simulate(struct reader *reader, const struct key *key, const struct value *value,

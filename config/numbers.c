@@ -10,13 +10,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define EXPECT(...)                                                                                \
-    do {                                                                                           \
-        struct expectation out;                                                                    \
-        snprintf(out.text, sizeof out.text, __VA_ARGS__);                                          \
-        return out;                                                                                \
-    } while (0)
-
 #define NUMBER_FIELD .allows = in_range, .size = sizeof(int64_t)
 
 static bool in_range(const struct key *key, const void *field)
@@ -45,7 +38,7 @@ static bool parse_thousandths(const struct key *key, const char *text, void *fie
 
 static struct expectation expect_thousandths(const struct key *key)
 {
-    EXPECT("a number from %g to %g, with up to three decimals", (double)key->min / WHOLE,
+    EXPECT("a number from %.10g to %.10g, with up to three decimals", (double)key->min / WHOLE,
            (double)key->max / WHOLE);
 }
 
@@ -138,6 +131,74 @@ static bool parse_boolean(const struct key *key, const char *text, void *field)
 const struct type boolean_type = {
     .parse = parse_boolean, .expects = "true or false", .size = sizeof(bool)};
 
+static bool parse_optional_boolean(const struct key *key, const char *text, void *field)
+{
+    struct optional *flag = field;
+
+    flag->given = true;
+    return parse_choice(key, text, &flag->value);
+}
+
+static bool allows_optional(const struct key *key, const void *field)
+{
+    const struct optional *number = field;
+
+    return number->given ? in_range(key, &number->value) : number->value == 0;
+}
+
+#define OPTIONAL_FIELD .allows = allows_optional, .size = sizeof(struct optional)
+
+const struct type optional_boolean_type = {
+    .parse = parse_optional_boolean, .expects = "true or false", OPTIONAL_FIELD};
+
+static bool parse_quota(const struct key *key, const char *text, void *field)
+{
+    struct optional *quota = field;
+
+    quota->given = true;
+    return parse_thousandths(key, text, &quota->value);
+}
+
+const struct type quota_type = {.parse = parse_quota, .expect = expect_thousandths, OPTIONAL_FIELD};
+
+/* The field is num_workers and min_workers, with which a scaling begins. "2:8" is torchrun's. */
+static int read_workers(struct reader *reader, const struct key *key, const struct value *value,
+                        void *field)
+{
+    struct scaling_spec *scaling = field;
+    const char *text = value->text;
+    int64_t least, most;
+
+    if (value->kind == VALUE_LIST && value->count == 2)
+        text =
+            arena_printf(&reader->scratch, "%s:%s", value->items[0]->text, value->items[1]->text);
+    if (!range_parse(text, ":", &least, &most) || least < key->min)
+        return refuse_value(reader, key, value);
+    scaling->num_workers = most;
+    scaling->min_workers = least < most ? least : 0;
+    return 0;
+}
+
+static bool allows_workers(const struct key *key, const void *field)
+{
+    const struct scaling_spec *scaling = field;
+
+    return in_range(key, &scaling->num_workers) && scaling->min_workers >= 0 &&
+           scaling->min_workers <= scaling->num_workers;
+}
+
+static struct expectation expect_workers(const struct key *key)
+{
+    EXPECT("a whole number from %" PRId64 " to %" PRId64 ", or the least and the most as in [2, 8]",
+           key->min, key->max);
+}
+
+const struct type workers_type = {.read = read_workers,
+                                  .allows = allows_workers,
+                                  .expect = expect_workers,
+                                  .size = offsetof(struct scaling_spec, workers_per_node),
+                                  .structured = true};
+
 /* "H100:8" also sets the accelerator_type of the scaling that holds this field. */
 static int read_gpus(struct reader *reader, const struct key *key, const struct value *value,
                      void *field)
@@ -166,9 +227,7 @@ static bool allows_gpus(const struct key *key, const void *field)
 {
     const struct optional *gpus = field;
 
-    if (!gpus->given)
-        return gpus->value == 0;
-    return in_range(key, &gpus->value) && (gpus->value < WHOLE || gpus->value % WHOLE == 0);
+    return allows_optional(key, gpus) && (gpus->value < WHOLE || gpus->value % WHOLE == 0);
 }
 
 static struct expectation expect_gpus(const struct key *key)

@@ -1,6 +1,8 @@
 #include "config/quantity.h"
 
+#include "common/cleanup.h"
 #include "common/memory.h"
+#include "common/text.h"
 #include "config/config.h"
 #include "config/typing.h"
 
@@ -163,4 +165,18 @@ int duration_parse(const char *text, int64_t *ms, struct error *err)
     return error_set(err, EINVAL, "'%s' is %s; use units, as in 90s, 10m or 2h30m",
                      excerpt(text).text,
                      form == DURATION_TWO_PARTS ? "ambiguous" : "not a duration");
+}
+
+bool range_parse(const char *text, const char *separator, int64_t *first, int64_t *last)
+{
+    const int64_t most = INT64_C(1) << 53;
+    CLEANUP(free_pointer) char *copy = xstrdup(text);
+    char *second = strstr(copy, separator);
+
+    if (second) {
+        *second = '\0';
+        second += strlen(separator);
+    }
+    return text_to_integer(trim_spaces(copy), 0, most, first) &&
+           text_to_integer(trim_spaces(second ? second : copy), *first, most, last);
 }

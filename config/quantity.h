@@ -17,3 +17,6 @@ enum duration_form {
 };
 
 enum duration_form duration_classify(const char *text, int64_t *ms);
+
+/* Two rising numbers from 0 to 2^53 around the separator, or one number for both. */
+bool range_parse(const char *text, const char *separator, int64_t *first, int64_t *last);

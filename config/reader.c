@@ -125,6 +125,15 @@ int read_keys(struct reader *reader, const struct key *keys, const struct value 
     return 0;
 }
 
+int reader_entry(struct reader *reader, const struct key *keys, const struct value *entry,
+                 void *spec)
+{
+    if (read_presets(reader, keys, spec) < 0)
+        return error_result(reader->err);
+    return entry->kind == VALUE_SCALAR ? read_key(reader, key_find(keys, "name"), entry, spec)
+                                       : read_keys(reader, keys, entry, spec);
+}
+
 static int read_section(struct reader *reader, const struct key *key, const struct value *value,
                         void *field)
 {
@@ -146,17 +155,18 @@ static int set_key(struct reader *reader, const struct key *key, const char *mem
                    const struct value *text, void *spec)
 {
     const struct value *value = text;
+    bool is_variable = member && key->type == &env_type;
 
-    if (member) {
-        struct value name = {.place = text->place, .text = member};
-        const struct value *items[] = {&name, text};
-        struct value map = {VALUE_MAP, text->place, "", .items = items, .count = 2};
-        return read_key(reader, key, &map, spec);
-    }
-    if (key->type->structured && (*text->text == '[' || *text->text == '{') &&
+    if (key->type->structured && !is_variable && (*text->text == '[' || *text->text == '{') &&
         document_parse(text->text, strlen(text->text), text->place.source, &reader->scratch, &value,
                        reader->err) < 0)
         return error_result(reader->err);
+    if (member) {
+        struct value name = {.place = text->place, .text = member};
+        const struct value *items[] = {&name, value};
+        struct value map = {VALUE_MAP, text->place, "", .items = items, .count = 2};
+        return read_key(reader, key, &map, spec);
+    }
     return read_key(reader, key, value, spec);
 }
 
@@ -177,7 +187,7 @@ int reader_set(struct reader *reader, const char *setting, void *spec)
 
         if (!key)
             return refuse_key(reader, keys, name, value.place);
-        if (!path || key->type == &env_type)
+        if (!path || key->type == &env_type || key->type == &sweep_type)
             return set_key(reader, key, path, &value, spec);
         reader->path = path_to(reader, key);
         if (key->type != &section_type)

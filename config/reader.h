@@ -27,6 +27,8 @@ void reader_free(struct reader *reader);
 int reader_fill(struct reader *reader, const struct value *root, void *spec, size_t size);
 /* Apply one "key.path=value". */
 int reader_set(struct reader *reader, const char *setting, void *spec);
+/* Let settings change the environment of a finished spec, in a list of its own. */
+void reader_adopt_env(struct reader *reader, struct strings *env);
 
 /* For types. */
 
@@ -34,6 +36,10 @@ int read_presets(struct reader *reader, const struct key *keys, void *spec);
 int read_keys(struct reader *reader, const struct key *keys, const struct value *map, void *spec);
 /* Read the value of one key into the struct that its table fills. */
 int read_key(struct reader *reader, const struct key *key, const struct value *value, void *spec);
+/* Read one entry of a list: a map, or just its name. */
+int reader_entry(struct reader *reader, const struct key *keys, const struct value *entry,
+                 void *spec);
+int reader_check_variable(struct reader *reader, const char *name, struct place place);
 /* A scalar's text without the spaces around it, in the scratch arena; NULL if there is none. */
 char *reader_text(struct reader *reader, const struct value *value);
 /* An absolute path in the scratch arena, from one that starts at the value's file or at ~. */

@@ -24,6 +24,11 @@ static int locate(const struct reader *reader, const void *one, const void *othe
     if (!reader)
         return error_result(err);
     struct place first = reader_origin(reader, one), second = reader_origin(reader, other);
+    /* What a finished spec already held has no place. */
+    if (!first.source || !second.source)
+        first = second = first.source ? first : second;
+    if (!first.source)
+        return error_result(err);
     if (first.source == second.source && first.line == second.line)
         return error_context(err, "%s", place_text(first).text);
     return error_context(err, "%s and %s", place_text(first).text, place_text(second).text);
@@ -50,6 +55,19 @@ int scaling_check(const struct scaling_spec *scaling, const struct reader *reade
         return locate(reader, &scaling->placement, &scaling->workers_per_node, err);
     }
     return 0;
+}
+
+void scaling_follow_settings(struct scaling_spec *scaling, const struct reader *reader)
+{
+    bool set_count = reader_origin(reader, &scaling->gpus).source,
+         set_use = reader_origin(reader, &scaling->use_gpu).source;
+
+    if (set_count == set_use || !gpus_contradict(scaling))
+        return;
+    if (set_count)
+        scaling->use_gpu = scaling->gpus.value ? USE_GPU_YES : USE_GPU_NO;
+    else
+        scaling->gpus.value = scaling->use_gpu == USE_GPU_YES ? WHOLE : 0;
 }
 
 static void inherit_gpus(struct scaling_spec *scaling, const struct scaling_spec *pool)
@@ -88,8 +106,10 @@ void scaling_spec_inherit(struct scaling_spec *scaling, const struct scaling_spe
         scaling->cpus = pool->cpus;
     if (!scaling->memory)
         scaling->memory = pool->memory;
-    if (!scaling->num_workers)
+    if (!scaling->num_workers) {
         scaling->num_workers = pool->num_workers ? pool->num_workers : 1;
+        scaling->min_workers = pool->min_workers;
+    }
     if (!scaling->placement) {
         scaling->placement = pool->placement;
         if (!scaling->placement || placement_contradicts(scaling))

@@ -16,6 +16,14 @@ struct expectation {
     char text[200];
 };
 
+/* The body of a type's `expect`. */
+#define EXPECT(...)                                                                                \
+    do {                                                                                           \
+        struct expectation out;                                                                    \
+        snprintf(out.text, sizeof out.text, __VA_ARGS__);                                          \
+        return out;                                                                                \
+    } while (0)
+
 struct type {
     /* Either parse, for one trimmed, non-empty scalar; or read, for a value of any shape. */
     bool (*parse)(const struct key *key, const char *text, void *field);
@@ -47,12 +55,15 @@ extern const struct key job_keys[], cluster_keys[], node_keys[];
 
 /* numbers.c */
 extern const struct type integer_type, thousandths_type, gpus_type, size_type, duration_type,
-    time_limit_type, choice_type, boolean_type;
+    time_limit_type, choice_type, boolean_type, optional_boolean_type, quota_type, workers_type;
 /* texts.c */
-extern const struct type name_type, model_type, path_type, address_type, command_type;
+extern const struct type name_type, model_type, path_type, output_type, address_type, host_type,
+    command_type;
+/* lists.c, sweep.c, queues.c */
+extern const struct type names_type, job_ids_type, sweep_type, queues_type;
 /* reader.c, environment.c, nodes.c, topology.c */
-extern const struct type section_type, env_type, nodes_type, node_name_type, simulate_type,
-    topology_type;
+extern const struct type section_type, env_type, nodes_type, node_name_type, node_names_type,
+    simulate_type, topology_type;
 
 const struct key *key_find(const struct key *keys, const char *name);
 struct expectation key_expects(const struct key *key);
@@ -60,3 +71,7 @@ struct expectation key_expects(const struct key *key);
 int keys_check(const struct key *keys, const void *spec, const char *prefix, struct error *err);
 /* Whether each entry is NAME=value, with each name once. */
 int env_check(struct strings env, struct error *err);
+/* Whether a file may give a variable this name. */
+bool is_variable_name(const char *name);
+/* Whether a host stands for every interface, and so names no machine. */
+bool host_is_wildcard(const char *host);

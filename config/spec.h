@@ -13,9 +13,11 @@
 enum {
     MAX_WORKERS_IN_JOB = 65536,
     MAX_JOBS_IN_SWEEP = 100000,
+    MAX_SWEEP_VARIABLES = 64,
     MAX_JOBS_WAITING = 1000000,
     MAX_GPUS_IN_NODE = 64,
     MAX_NODES_IN_FILE = 16384,
+    MAX_QUEUES = 100,
     MAX_NAME_BYTES = 128,
     MAX_NODE_NAME_BYTES = 64,
     /* What Linux lets one argument or variable hold. */
@@ -169,8 +171,9 @@ struct retention_spec {
 
 struct cluster_spec {
     const char *name;
-    const char *listen;  /* HOST:PORT for other machines; NULL: no TCP port */
-    const char *storage; /* absolute; the parent of run directories */
+    const char *listen;    /* HOST:PORT for other machines; NULL: no TCP port */
+    const char *advertise; /* HOST:PORT that tokens name; NULL exactly when listen is */
+    const char *storage;   /* absolute; the parent of run directories */
     int64_t node_timeout_ms;
     int64_t output_limit; /* bytes kept per worker */
     int64_t max_workers;  /* per node, where its entry gives none */

@@ -84,6 +84,44 @@ const struct type path_type = {.read = read_path,
                                .expects = "a path, shorter than 4096 bytes once absolute",
                                TEXT_FIELD};
 
+/* A % in the directory that a relative pattern starts from is no placeholder. */
+static int read_output(struct reader *reader, const struct key *key, const struct value *value,
+                       void *field)
+{
+    struct source source = *value->place.source;
+    struct value pattern = *value;
+    const char *start;
+
+    if (reader_path(reader, key, &(struct value){.place = value->place, .text = "."}, &start) < 0)
+        return error_result(reader->err);
+
+    char *end = arena_alloc(&reader->scratch, strlen(start) + 1, 2);
+    for (source.directory = end; *start; start++) {
+        *end++ = *start;
+        if (*start == '%')
+            *end++ = '%';
+    }
+    pattern.place.source = &source;
+    return read_path(reader, key, &pattern, field);
+}
+
+static bool allows_output(const struct key *key, const void *field)
+{
+    if (!allows_path(key, field))
+        return false;
+    for (const char *at = *(const char *const *)field; (at = strchr(at, '%')); at += 2)
+        if (!at[1] || !strchr("jarnx%", at[1]))
+            return false;
+    return true;
+}
+
+const struct type output_type = {
+    .read = read_output,
+    .allows = allows_output,
+    .expects = "a path, in which %j is the job, %a the attempt, %r the rank, %n the node, %x the "
+               "job's name and %% a percent sign",
+    TEXT_FIELD};
+
 static int read_address(struct reader *reader, const struct key *key, const struct value *value,
                         void *field)
 {
@@ -96,10 +134,35 @@ static int read_address(struct reader *reader, const struct key *key, const stru
     return 0;
 }
 
-const struct type address_type = {
-    .read = read_address,
-    .expects = "HOST:PORT, such as 0.0.0.0:7400 or, in quotes, \"[::1]:7400\"",
-    TEXT_FIELD};
+const struct type address_type = {.read = read_address,
+                                  .expects =
+                                      "HOST:PORT, such as head1:7400 or, in quotes, \"[::1]:7400\"",
+                                  TEXT_FIELD};
+
+bool host_is_wildcard(const char *host)
+{
+    return strcmp(host, "*") == 0 || strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
+}
+
+static int read_host(struct reader *reader, const struct key *key, const struct value *value,
+                     void *field)
+{
+    const char *text = reader_text(reader, value);
+    struct address address;
+
+    if (!text)
+        return refuse_value(reader, key, value);
+    if (strchr(text, ':') && *text != '[')
+        text = arena_printf(&reader->scratch, "[%s]", text);
+    if (address_split(arena_printf(&reader->scratch, "%s:1", text), &address, reader->err) < 0 ||
+        host_is_wildcard(address.host))
+        return refuse_value(reader, key, value);
+    *(const char **)field = arena_strdup(reader->arena, address.host);
+    return 0;
+}
+
+const struct type host_type = {
+    .read = read_host, .expects = "a host name or an IP address, with no port", TEXT_FIELD};
 
 /* A character from a word processor, where bash would not take it for what it looks like. */
 static const char *find_pasted_character(const char *script)

@@ -1,6 +1,9 @@
 #include "common/address.h"
 #include "tests/unit/config/fixture.h"
 
+#include <limits.h>
+#include <unistd.h>
+
 static void empty_file_gives_the_defaults(void **state)
 {
     (void)state;
@@ -55,6 +58,63 @@ static void listen_takes_a_host_and_a_port(void **state)
     assert_contains(cluster_error("listen: [::1]:7000"), "quote");
 }
 
+static void advertise_names_a_machine(void **state)
+{
+    (void)state;
+    char host[HOST_NAME_MAX + 1];
+    assert_int_equal(gethostname(host, sizeof host), 0);
+    assert_null(good_cluster("").advertise);
+    assert_string_equal(good_cluster("listen: '*:7400'").advertise,
+                        arena_printf(&arena, "%s:7400", host));
+    assert_string_equal(good_cluster("listen: '[::1]:7'").advertise, "[::1]:7");
+    assert_string_equal(good_cluster("listen: 0.0.0.0:7\nadvertise: h:8").advertise, "h:8");
+    assert_contains(cluster_error("advertise: h:8"), "the head has no port");
+    assert_contains(cluster_error("listen: h:7\nadvertise: 0.0.0.0:7"), "c.yaml:2: advertise is");
+}
+
+static void nodes_have_labels_and_an_address(void **state)
+{
+    (void)state;
+    struct cluster_spec cluster =
+        good_cluster("nodes:\n- name: n[1-2]\n  labels: ib, nvme\n- name: a\n  address: '[::1]'\n- "
+                     "name: b\n  address: ::1");
+    assert_string_equal(cluster.nodes[1].labels.items[1], "nvme");
+    assert_int_equal(cluster.nodes[2].labels.count, 0);
+    assert_string_equal(cluster.nodes[2].address, "::1");
+    assert_string_equal(cluster.nodes[3].address, "::1");
+    assert_contains(cluster_error("nodes: [{name: a, address: 'h:1'}]"), "with no port");
+}
+
+static void queues_are_read_and_one_always_exists(void **state)
+{
+    (void)state;
+    assert_string_equal(good_cluster("queues: []").queues->name, "default");
+    struct cluster_spec cluster = good_cluster(
+        "queues:\n- name: short\n  nodes: n[1-2]\n  users: [user1]\n  gpu_quota: 0\n"
+        "  max_time: 1h\n- {name: spot, nodes: [n1, 'm[1-3]'], preemptible: yes}\n- rest");
+    assert_int_equal(cluster.queue_count, 3);
+    assert_string_equal(cluster.queues[0].nodes.items[1], "n2");
+    assert_true(cluster.queues[0].gpu_quota.given);
+    assert_false(cluster.queues[0].gpus_per_user.given);
+    assert_int_equal(cluster.queues[1].nodes.count, 4);
+    assert_true(cluster.queues[1].preemptible);
+    assert_contains(cluster_error("queues:\n- a\n- a"), "line 2 and line 3");
+    assert_contains(cluster_error("queues: [{users: [a]}]"), "a queue has no name");
+    assert_contains(cluster_error("queues: [{name: a, nodes: ../n}]"), "queues.nodes is '../n'");
+    assert_contains(cluster_error("queues: [{name: a, default_time: 2h, max_time: 1h}]"),
+                    "over the queue's max_time");
+}
+
+static void retention_has_presets_and_needs_units(void **state)
+{
+    (void)state;
+    struct retention_spec retention = good_cluster("retention: {logs_size: 1G}").retention;
+    assert_int_equal(retention.logs_size, 1 << 30);
+    assert_int_equal(retention.logs_age_ms, INT64_C(30) * 86400000);
+    assert_int_equal(retention.history_jobs, 1000000);
+    assert_contains(cluster_error("retention: {logs_age: 30}"), "ambiguous");
+}
+
 static void validate_tells_the_kinds_apart(void **state)
 {
     (void)state;
@@ -62,6 +122,8 @@ static void validate_tells_the_kinds_apart(void **state)
     save("a.yaml", "node_timeout: 5s");
     assert_int_equal(config_validate("a.yaml", &kind, &err), 0);
     assert_int_equal(kind, CONFIG_CLUSTER);
+    save("a.yaml", "queues: [short]");
+    assert_int_equal(config_validate("a.yaml", &kind, &err), 0);
     save("a.yaml", "time_limit: 5s");
     assert_true(config_validate("a.yaml", &kind, &err) < 0);
     assert_contains(err.message, "a.yaml: the job has no command");
@@ -74,6 +136,10 @@ int main(void)
         cmocka_unit_test(node_names_expand_and_are_unique_and_safe),
         cmocka_unit_test(topology_gives_links_and_gpus),
         cmocka_unit_test(listen_takes_a_host_and_a_port),
+        cmocka_unit_test(advertise_names_a_machine),
+        cmocka_unit_test(nodes_have_labels_and_an_address),
+        cmocka_unit_test(queues_are_read_and_one_always_exists),
+        cmocka_unit_test(retention_has_presets_and_needs_units),
         cmocka_unit_test(validate_tells_the_kinds_apart),
     };
     return cmocka_run_group_tests(tests, enter_directory, leave_directory);

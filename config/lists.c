@@ -1,0 +1,113 @@
+/* lists.c - the types whose field is a list of names or of job ids.
+ *
+ * Each takes a YAML list, or one text with commas, as a command line gives it.
+ */
+#include "config/quantity.h"
+#include "config/reader.h"
+#include "config/typing.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* The words are in the scratch arena. */
+static int read_words(struct reader *reader, const struct key *key, const struct value *value,
+                      struct strings *words)
+{
+    char *text = reader_text(reader, value);
+
+    if (value->kind != VALUE_LIST && !text)
+        return refuse_value(reader, key, value);
+    for (char *word; (word = strsep(&text, ","));)
+        *ARENA_APPEND(&reader->scratch, words->items, words->count) = trim_spaces(word);
+    for (size_t i = 0; i < value->count; i++) {
+        const char *word = reader_text(reader, value->items[i]);
+        if (!word)
+            return refuse_value(reader, key, value->items[i]);
+        *ARENA_APPEND(&reader->scratch, words->items, words->count) = word;
+    }
+    return 0;
+}
+
+static int read_names(struct reader *reader, const struct key *key, const struct value *value,
+                      void *field)
+{
+    struct strings words = {0}, *names = field;
+
+    if (read_words(reader, key, value, &words) < 0)
+        return error_result(reader->err);
+    *names = (struct strings){0};
+    for (size_t i = 0; i < words.count; i++)
+        *ARENA_APPEND(reader->arena, names->items, names->count) =
+            arena_strdup(reader->arena, words.items[i]);
+    return 0;
+}
+
+static bool allows_names(const struct key *key, const void *field)
+{
+    const struct strings *names = field;
+
+    if (names->count > (size_t)key->max || (names->count && !names->items))
+        return false;
+    for (size_t i = 0; i < names->count; i++)
+        if (!name_type.allows(key, (const void *)&names->items[i]) ||
+            strpbrk(names->items[i], " ,"))
+            return false;
+    return true;
+}
+
+static struct expectation expect_names(const struct key *key)
+{
+    EXPECT("a list of up to %" PRId64 " words, such as [one, two]", key->max);
+}
+
+const struct type names_type = {.read = read_names,
+                                .allows = allows_names,
+                                .expect = expect_names,
+                                .size = sizeof(struct strings),
+                                .structured = true};
+
+static int read_job_ids(struct reader *reader, const struct key *key, const struct value *value,
+                        void *field)
+{
+    struct numbers *ids = field;
+    struct strings words = {0};
+
+    if (read_words(reader, key, value, &words) < 0)
+        return error_result(reader->err);
+    *ids = (struct numbers){0};
+    for (size_t i = 0; i < words.count; i++) {
+        int64_t first, last;
+
+        if (!range_parse(words.items[i], "-", &first, &last) ||
+            last - first >= key->max - (int64_t)ids->count)
+            return refuse_value(reader, key,
+                                &(struct value){.place = value->place, .text = words.items[i]});
+        for (int64_t id = first; id <= last; id++)
+            *ARENA_APPEND(reader->arena, ids->items, ids->count) = id;
+    }
+    return 0;
+}
+
+static bool allows_job_ids(const struct key *key, const void *field)
+{
+    const struct numbers *ids = field;
+
+    if (ids->count > (size_t)key->max || (ids->count && !ids->items))
+        return false;
+    for (size_t i = 0; i < ids->count; i++)
+        if (ids->items[i] < 1)
+            return false;
+    return true;
+}
+
+static struct expectation expect_job_ids(const struct key *key)
+{
+    EXPECT("a list of up to %" PRId64 " job ids, such as [12, 20-25]", key->max);
+}
+
+const struct type job_ids_type = {.read = read_job_ids,
+                                  .allows = allows_job_ids,
+                                  .expect = expect_job_ids,
+                                  .size = sizeof(struct numbers),
+                                  .structured = true};
