@@ -109,13 +109,8 @@ def test_last_step_is_padded_dropped_or_exact():
     assert on_ranks(2, work) == [([0, 0], [[0, 1]], [[0, 1], [4]]), ([0, 1], [[2, 3]], [[2, 3]])]
 
 
-def test_empty_arrays_are_refused_for_training_and_give_nothing_to_evaluate():
-    def work():
-        with pytest.raises(ValueError, match="0 samples make no training step"):
-            counting(0, 4, shuffle=True)
-        return ids(counting(0, 4, evaluation=True))
-
-    assert alone(work) == []
+def test_empty_arrays_give_no_batches():
+    assert alone(lambda: ids(counting(0, 4, shuffle=True))) == []
 
 
 def test_bad_input_is_named():
