@@ -91,12 +91,22 @@ void progress_step(void)
         __atomic_fetch_add(&block->steps, 1, __ATOMIC_RELAXED);
 }
 
-int traind_progress_mark(traind_activity activity)
+static int begin_activity(enum activity (*begin)(enum activity), traind_activity activity)
 {
     if ((unsigned)activity >= ACTIVITY_COUNT)
         return error_set(last_error(), EINVAL, "the activity is %d; give a traind_activity",
                          (int)activity);
-    return (int)progress_mark((enum activity)activity);
+    return (int)begin((enum activity)activity);
+}
+
+int traind_progress_mark(traind_activity activity)
+{
+    return begin_activity(progress_mark, activity);
+}
+
+int traind_progress_switch(traind_activity activity)
+{
+    return begin_activity(progress_switch, activity);
 }
 
 void traind_progress_step(void)

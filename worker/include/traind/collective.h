@@ -2,10 +2,11 @@
  *
  * Every worker makes the same calls in the same order, and the first one connects them. A call
  * that differs between ranks, a rank that has died and a rank that stays away past the timeout
- * are errors. After one of those, every later collective of the worker fails too.
+ * are errors. After one of those, every later collective of the process fails too.
  *
  * Counts are of elements. Any whole-byte type can be moved; all but booleans and 16-bit integers
- * can be reduced.
+ * can be reduced. On the host a reduction runs from the first member to the last, so its result is
+ * the same on every run, however the members are shared among workers.
  */
 #pragma once
 

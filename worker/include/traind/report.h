@@ -57,6 +57,8 @@ typedef enum {
 /* Begin an activity, at a point that every rank passes in the same order. Returns the activity
  * before, to be marked again when this one ends. */
 TRAIND_API int traind_progress_mark(traind_activity activity);
+/* The same at a point that only some ranks pass, such as a batch of an evaluation. */
+TRAIND_API int traind_progress_switch(traind_activity activity);
 /* Count a batch that the program took. */
 TRAIND_API void traind_progress_step(void);
 /* Say that this process prints its stack to standard error on this signal, which the pool then

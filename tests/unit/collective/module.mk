@@ -1,0 +1,2 @@
+$(call unit_tests,collective): private LDLIBS += $(WORKER_LDLIBS) $(WITH_DOUBLES)
+$(call unit_tests,collective): $(WORKER_ARCHIVES) | doubles
