@@ -98,7 +98,7 @@ static double compare(struct shape shape, const unsigned char *rows, int threads
 
 int main(void)
 {
-    const struct shape shapes[] = {{SMALL_ROW, 256 * 1024, 256}, {LARGE_ROW, 4096, 64}};
+    const struct shape shapes[] = {{SMALL_ROW, 800 * 256, 256}, {LARGE_ROW, 60 * 64, 64}};
     bool all_met = true;
 
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {

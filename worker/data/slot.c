@@ -4,6 +4,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+enum {
+    HUGE_PAGE = 2 << 20
+};
 
 /* GPUs copy their replicas from one staged part. */
 static int staged_parts(const struct layout *layout)
@@ -17,6 +22,15 @@ static unsigned char *staged(const traind_batch *slot, int part)
            (part < staged_parts(slot->layout) ? part : 0) * slot->layout->part_bytes;
 }
 
+/* Only a hint: it spares a large batch thousands of address translations each time it is filled. */
+static void prefer_huge_pages(unsigned char *memory, size_t bytes)
+{
+    size_t skip = -(uintptr_t)memory % HUGE_PAGE;
+
+    if (bytes >= skip + HUGE_PAGE)
+        madvise(memory + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static int allocate(traind_batch *slot, struct error *err)
 {
     const struct layout *layout = slot->layout;
@@ -27,6 +41,8 @@ static int allocate(traind_batch *slot, struct error *err)
                               &memory, err) < 0)
         return error_result(err);
     slot->staging = memory;
+    if (layout->on_host)
+        prefer_huge_pages(memory, staged_parts(layout) * layout->part_bytes);
     for (int i = 0; i < layout->part_count; i++) {
         struct part *part = &slot->parts[i];
         int device = layout->devices[i];
