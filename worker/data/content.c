@@ -51,6 +51,9 @@ static int inflate_all(z_stream *stream, struct content *out, struct error *err)
         int result = inflate(stream, Z_NO_FLUSH);
         out->size = capacity - stream->avail_out;
 
+        /* As gunzip does, pass over zeros that pad the file to a block. */
+        for (; result == Z_STREAM_END && stream->avail_in && !*stream->next_in; stream->avail_in--)
+            stream->next_in++;
         if (result == Z_STREAM_END && stream->avail_in == 0)
             return 0;
         if (result == Z_STREAM_END) /* pigz and bgzip write several members */
