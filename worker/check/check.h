@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/nvml.h"
 #include "common/text.h"
 #include "proto/finding.h"
 #include "worker/devices/worker.h"
@@ -22,7 +23,7 @@ struct machine {
     int count;
     bool some_lost; /* besides these, CUDA lists a GPU that does not answer */
     struct gpu gpus[TRAIND_MAX_DEVICES];
-    int nvlinks[TRAIND_MAX_DEVICES][TRAIND_MAX_DEVICES]; /* by place in gpus */
+    struct nvml_link links[TRAIND_MAX_DEVICES][TRAIND_MAX_DEVICES]; /* by place in gpus */
 };
 
 struct check {

@@ -28,7 +28,7 @@ static void mark_slow(struct report *report, struct finding *finding, const stru
     finding->cause = "slow";
     finding->message = arena_printf(
         &report->arena,
-        "%s, but is an outlier, at %d%% of the median of its like (%.1f GB/s %s); compare its "
+        "%s, but slowly: an outlier, at %d%% of the median of its like (%.1f GB/s %s); compare its "
         "links in `nvidia-smi -q` and `nvidia-smi topo -m`",
         finding->message, (int)percent, (double)median / 1000, figure->words);
 }

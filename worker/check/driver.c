@@ -2,7 +2,6 @@
 #include "common/cleanup.h"
 #include "common/file.h"
 #include "common/memory.h"
-#include "common/nvml.h"
 #include "worker/check/check.h"
 #include "worker/devices/resolve.h"
 
@@ -63,9 +62,7 @@ static bool record_no_driver(const struct check *check, struct finding about, co
         return record(check, about, "this machine has an NVIDIA GPU, but %s", why);
     about.cause = "no_gpu";
     about.status = STATUS_SKIPPED;
-    return record(check, about,
-                  "no GPU: there is no NVIDIA card and no NVIDIA driver, so the "
-                  "CPU path is checked");
+    return record(check, about, "there is no GPU and no NVIDIA driver, so the CPU path is checked");
 }
 
 static const char *driver_cause(int code)
@@ -133,8 +130,8 @@ static int list_gpus(struct nvml *nvml, struct machine *machine, struct error *e
     for (int i = 0; i < machine->count; i++)
         for (int j = 0; j < machine->count; j++)
             if (machine->gpus[i].index >= 0 && machine->gpus[j].index >= 0)
-                machine->nvlinks[i][j] =
-                    nvml_link(nvml, machine->gpus[i].index, machine->gpus[j].index).nvlinks;
+                machine->links[i][j] =
+                    nvml_link(nvml, machine->gpus[i].index, machine->gpus[j].index);
     return 0;
 }
 

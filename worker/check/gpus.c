@@ -60,6 +60,16 @@ static bool alone(const struct check *check, struct finding about, const void *a
                   gpu->model, gpu->holders);
 }
 
+static struct short_text name_link(struct nvml_link link)
+{
+    static const struct short_text paths[] = {
+        [NVML_ANCESTOR_UNKNOWN] = {"PCIe"},     [NVML_ANCESTOR_SYS] = {"PCIe (SYS)"},
+        [NVML_ANCESTOR_NODE] = {"PCIe (NODE)"}, [NVML_ANCESTOR_PHB] = {"PCIe (PHB)"},
+        [NVML_ANCESTOR_PXB] = {"PCIe (PXB)"},   [NVML_ANCESTOR_PIX] = {"PCIe (PIX)"},
+    };
+    return link.nvlinks ? text_count(link.nvlinks, "NVLink") : paths[link.ancestor];
+}
+
 /* One GPU with each that follows it in the group. */
 static bool pairs(const struct check *check, struct finding about, const void *argument)
 {
@@ -72,9 +82,8 @@ static bool pairs(const struct check *check, struct finding about, const void *a
         return record_last_error(check, about);
     for (int i = 1; i < group->count; i++) {
         const struct gpu *second = &gpus[group->places[i]];
-        int nvlinks = check->machine->nvlinks[group->places[0]][group->places[i]];
         struct short_text link =
-            nvlinks ? text_count(nvlinks, "NVLink") : (struct short_text){"PCIe"};
+            name_link(check->machine->links[group->places[0]][group->places[i]]);
         CLEANUP(free_pointer)
         char *pair = xasprintf("%s and %s", first->name.text, second->name.text);
         CLEANUP(free_pointer) char *kind = xasprintf("%s over %s", first->model, link.text);
