@@ -42,10 +42,8 @@ struct finding {
     struct strings users; /* the node's, each as NAME:UID, with the one who checks first */
 };
 
-enum {
-    CHECK_DEFAULT_TIMEOUT_S = 60,
-    CHECK_MAX_TIMEOUT_S = 24 * 60 * 60
-};
+/* The subject of what works only with all of a job's nodes. */
+#define SUBJECT_ALL_NODES "nodes"
 
 /* Returns 0 or -errno. */
 int finding_write(int fd, const struct finding *finding);

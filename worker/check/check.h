@@ -7,6 +7,7 @@
 
 #include "common/nvml.h"
 #include "common/text.h"
+#include "proto/check_options.h"
 #include "proto/finding.h"
 #include "worker/devices/worker.h"
 
@@ -29,8 +30,7 @@ struct machine {
 struct check {
     const char *node;
     int findings_fd;
-    int64_t timeout_ms; /* for one probe */
-    size_t bytes;       /* in each measured transfer */
+    struct check_options options;
     bool in_job;
     traind_placement place; /* in a job, what the pool gave; otherwise one rank on the host */
     struct machine *machine;

@@ -28,7 +28,7 @@ static int choose_meeting_place(struct error *err)
 
 static bool as_rank(const struct check *check, struct finding about, int rank)
 {
-    traind_options options = {.timeout_ms = check->timeout_ms * 3 / 4};
+    traind_options options = {.timeout_ms = check->options.timeout_ms * 3 / 4};
     traind_placement place = {.rank = rank,
                               .local_rank = rank,
                               .world_size = 2,

@@ -13,7 +13,7 @@ struct group {
 static int open_group(const struct check *check, const struct group *group, traind_worker **worker)
 {
     /* So that NCCL gives up, with its reason, before the probe's own deadline. */
-    traind_options options = {.timeout_ms = check->timeout_ms * 3 / 4};
+    traind_options options = {.timeout_ms = check->options.timeout_ms * 3 / 4};
     traind_placement place = {.world_size = 1,
                               .local_world_size = 1,
                               .num_nodes = 1,
@@ -37,7 +37,7 @@ static bool alone(const struct check *check, struct finding about, const void *a
     traind_worker *worker;
 
     if (open_group(check, group, &worker) < 0 || exercise_computation(worker) < 0 ||
-        exercise_host_copies(worker, check->bytes, &about.bandwidth) < 0 ||
+        exercise_host_copies(worker, check->options.bytes, &about.bandwidth) < 0 ||
         exercise_loader(worker) < 0) {
         int code = last_error()->code;
         if (code == EBUSY && !*gpu->holders)
@@ -89,7 +89,7 @@ static bool pairs(const struct check *check, struct finding about, const void *a
         CLEANUP(free_pointer) char *kind = xasprintf("%s over %s", first->model, link.text);
         about.subject = pair;
         about.kind = *first->holders || *second->holders ? NULL : kind;
-        if (exercise_peer_copies(worker, 0, i, check->bytes, &about.bandwidth) < 0)
+        if (exercise_peer_copies(worker, 0, i, check->options.bytes, &about.bandwidth) < 0)
             passed = record_last_error(check, about);
         else
             record(check, about, "copies over %s arrive whole", link.text);

@@ -1,7 +1,5 @@
 /* main.c - traind-check: test, stage by stage, that this machine can train. */
 #include "common/cleanup.h"
-#include "config/config.h"
-#include "config/quantity.h"
 #include "proto/environment.h"
 #include "worker/check/check.h"
 #include "worker/check/report.h"
@@ -16,10 +14,7 @@
 #include <sys/mman.h>
 
 enum {
-    EXIT_USAGE = 2,
-    MIN_BYTES = 1 << 10,
-    DEFAULT_BYTES = 64 << 20,
-    MAX_BYTES = 1 << 30
+    EXIT_USAGE = 2
 };
 
 static const char usage[] =
@@ -39,22 +34,6 @@ struct request {
     bool json, read;
 };
 
-static void read_size(const char *text, struct check *check)
-{
-    int64_t bytes;
-    if (!size_parse(text, &bytes) || bytes < MIN_BYTES || bytes > MAX_BYTES)
-        errx(EXIT_USAGE, "--size is '%s'; use a size from 1K to 1G", text);
-    check->bytes = (size_t)bytes / sizeof(uint32_t) * sizeof(uint32_t);
-}
-
-static void read_timeout(const char *text, struct check *check)
-{
-    struct error err;
-    if (duration_parse(text, &check->timeout_ms, &err) < 0 || check->timeout_ms < 1000 ||
-        check->timeout_ms > CHECK_MAX_TIMEOUT_S * 1000)
-        errx(EXIT_USAGE, "--timeout is '%s'; use a time from 1s to 24h", text);
-}
-
 static struct request read_arguments(int argc, char **argv, struct check *check)
 {
     static const struct option options[] = {
@@ -67,14 +46,16 @@ static struct request read_arguments(int argc, char **argv, struct check *check)
         {0},
     };
     struct request request = {0};
+    const char *timeout = NULL, *size = NULL;
+    struct error err;
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         request.json |= option == 'j';
         request.read |= option == 'r';
         check->in_job |= option == 'w';
         if (option == 't')
-            read_timeout(optarg, check);
+            timeout = optarg;
         if (option == 's')
-            read_size(optarg, check);
+            size = optarg;
         if (option == 'h')
             exit(fputs(usage, stdout) < 0);
         if (option == '?')
@@ -82,6 +63,8 @@ static struct request read_arguments(int argc, char **argv, struct check *check)
     }
     if (optind < argc)
         errx(EXIT_USAGE, "'%s' is not an option; see traind-check --help", argv[optind]);
+    if (check_options_parse(timeout, size, &check->options, &err) < 0)
+        errx(EXIT_USAGE, "%s", err.message);
     return request;
 }
 
@@ -102,9 +85,7 @@ static void run_stages(const struct check *check)
 int main(int argc, char **argv)
 {
     static char host[HOST_NAME_MAX + 1];
-    struct check check = {.timeout_ms = CHECK_DEFAULT_TIMEOUT_S * 1000,
-                          .bytes = DEFAULT_BYTES,
-                          .place = {.size = sizeof check.place, .world_size = 1}};
+    struct check check = {.place = {.size = sizeof check.place, .world_size = 1}};
     struct request request = read_arguments(argc, argv, &check);
     if (request.read)
         return report_print(STDIN_FILENO, request.json) ? EXIT_SUCCESS : EXIT_FAILURE;

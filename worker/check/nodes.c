@@ -69,7 +69,7 @@ void nodes_listen(const struct check *check)
 static bool reach_first_node(const struct check *check)
 {
     struct error err;
-    for (int64_t deadline = clock_steady_ms() + check->timeout_ms;; usleep(RETRY_US)) {
+    for (int64_t deadline = clock_steady_ms() + check->options.timeout_ms;; usleep(RETRY_US)) {
         CLEANUP(close_fd) int fd = open_master_port(false, &err);
         if (fd >= 0)
             return true;
@@ -81,7 +81,7 @@ static bool reach_first_node(const struct check *check)
 static bool meet(const struct check *check, struct finding about, const void *argument)
 {
     bool gpus_work = *(const bool *)argument;
-    traind_options options = {.timeout_ms = check->timeout_ms / 2};
+    traind_options options = {.timeout_ms = check->options.timeout_ms / 2};
     traind_placement place = check->place;
     int32_t troubled = place.device_type == kDLCUDA && !gpus_work;
     traind_worker *worker;
@@ -98,7 +98,7 @@ static bool meet(const struct check *check, struct finding about, const void *ar
     if (place.rank != 0)
         return true;
 
-    struct finding works = {.stage = STAGE_WORKS, .subject = "nodes"};
+    struct finding works = {.stage = STAGE_WORKS, .subject = SUBJECT_ALL_NODES};
     record(check, works, "training across %d nodes, on %s", place.world_size,
            troubled || place.device_type != kDLCUDA ? "the CPU" : "their GPUs");
     about.status = STATUS_SKIPPED;
@@ -115,7 +115,7 @@ void check_nodes(const struct check *check, bool gpus_work)
         return;
     /* A node comes late if one of its probes hung, so the others wait twice that long. */
     struct check patient = *check;
-    patient.timeout_ms *= 4;
+    patient.options.timeout_ms *= 4;
     probe(&patient, (struct finding){.stage = STAGE_NODES, .subject = "all-reduce"}, meet,
           &gpus_work);
 }

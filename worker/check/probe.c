@@ -67,7 +67,7 @@ bool probe(const struct check *check, struct finding about, probe_function *func
     }
     int status = 0;
     about.status = STATUS_FAILED;
-    if (!ends_within(child, check->timeout_ms, &status)) {
+    if (!ends_within(child, check->options.timeout_ms, &status)) {
         /* A process that is stuck in a driver may outlast even this. */
         kill(child, SIGKILL);
         ends_within(child, DYING_MS, &status);
@@ -75,7 +75,7 @@ bool probe(const struct check *check, struct finding about, probe_function *func
         return record(check, about,
                       "no answer in %s; look for an Xid in `dmesg`, or raise --timeout if the "
                       "machine is only slow",
-                      text_duration(check->timeout_ms).text);
+                      text_duration(check->options.timeout_ms).text);
     }
     about.cause = "crashed";
     if (WIFSIGNALED(status))

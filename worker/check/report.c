@@ -69,7 +69,7 @@ static bool has_several_nodes(const struct report *report)
 
 static const char *what_works(struct report *report, const struct finding *finding, bool name_node)
 {
-    if (!name_node || strcmp(finding->subject, "nodes") == 0)
+    if (!name_node || strcmp(finding->subject, SUBJECT_ALL_NODES) == 0)
         return finding->message;
     return arena_printf(&report->arena, "%s: %s", finding->node, finding->message);
 }

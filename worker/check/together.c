@@ -46,7 +46,7 @@ static bool record_nccl_failure(const struct check *check, struct finding about)
 bool check_all_reduce(const struct check *check, struct finding about, traind_worker *worker)
 {
     bool on_gpus = traind_device(worker, TRAIND_PRIMARY).device_type == kDLCUDA;
-    size_t bytes = on_gpus || check->bytes < HOST_BYTES ? check->bytes : HOST_BYTES;
+    size_t bytes = on_gpus || check->options.bytes < HOST_BYTES ? check->options.bytes : HOST_BYTES;
     traind_collective_info info = TRAIND_COLLECTIVE_INFO;
 
     if (exercise_all_reduce(worker, bytes, &about.bandwidth) < 0 ||
