@@ -1,13 +1,15 @@
-"""Find and load libtraind, and turn its failures into exceptions."""
+"""Find libtraind and traind's programs, and turn the library's failures into exceptions."""
 
 import ctypes
 import errno
 import functools
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 _SONAME = "libtraind.so.0"
+_HOW_TO_INSTALL = "install traind's wheel, or run make and set TRAIND_BUILD to the build folder"
 
 
 class TraindError(RuntimeError):
@@ -25,6 +27,14 @@ def native_roots() -> list[Path]:
     return roots
 
 
+def program(name: str) -> str:
+    """The path of one of traind's programs: the one beside the library, else that on the PATH."""
+    folders = [str(root / "bin") for root in native_roots()]
+    if found := shutil.which(name, path=os.pathsep.join([*folders, *os.get_exec_path()])):
+        return os.path.abspath(found)
+    raise TraindError(f"cannot find {name}; {_HOW_TO_INSTALL}")
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     paths = [root / "lib" / name for root in native_roots() for name in (_SONAME, "libtraind.so")]
@@ -32,23 +42,24 @@ def library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(found)
     except OSError as error:
-        raise TraindError(
-            f"cannot load libtraind ({error}); install traind's wheel, "
-            "or run make and set TRAIND_BUILD to the build folder"
-        ) from None
+        raise TraindError(f"cannot load libtraind ({error}); {_HOW_TO_INSTALL}") from None
 
 
 class Function:
-    """One function of libtraind. The library is loaded by the first call, not by the import."""
+    """One function of libtraind. The library is loaded by the first call, not by the import.
 
-    def __init__(self, name: str, result: Any, *arguments: Any) -> None:
+    `keeps_gil` is for one that never waits: getting the GIL back can take milliseconds.
+    """
+
+    def __init__(self, name: str, result: Any, *arguments: Any, keeps_gil: bool = False) -> None:
+        self._prototype = ctypes.PYFUNCTYPE if keeps_gil else ctypes.CFUNCTYPE
         self._name = name
         self._result = result
         self._arguments = arguments
 
     @functools.cached_property
     def raw(self) -> Any:
-        return ctypes.CFUNCTYPE(self._result, *self._arguments)((self._name, library()))
+        return self._prototype(self._result, *self._arguments)((self._name, library()))
 
     def __call__(self, *arguments: Any) -> Any:
         """Call it. A negative `int` result is -errno, and raises."""

@@ -10,13 +10,14 @@ import os
 import shutil
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from ctypes import POINTER, c_char_p, c_int, c_int64
 from types import TracebackType
 from typing import Any
 
 from ._checkpoint import Checkpoint
 from ._library import Function, TraindError
+from ._progress import offer_stacks
 
 _NO_STEP = -1
 _MAX_DEPTH = 32
@@ -28,6 +29,7 @@ _report_error = Function("traind_report_error", c_int, c_char_p)
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _unfinished_part: str | None = None
+_recorded: dict[str, Any] | None = None
 
 
 def report(
@@ -55,16 +57,33 @@ def report(
             f"copying into checkpoint '{_unfinished_part}' failed, and another report would make "
             "it count; let this attempt fail, so that the next resumes from the last good one"
         )
-    report_uncaught_exceptions()
-    text = _encode(_plain(metrics, "", 0)).encode(errors="replace")
+    watch_this_worker()
+    values, part = _plain(metrics, "", 0), None
+    text = _encode(values).encode(errors="replace")
     if checkpoint is not None:
         _check(checkpoint)
         name = None if checkpoint_dir_name is None else os.fsencode(checkpoint_dir_name)
         _begin(name, directory := c_char_p())
-        _unfinished_part = os.fsdecode(ctypes.string_at(directory))
-        _copy_tree(checkpoint.path, _unfinished_part, os.path.realpath(_unfinished_part))
+        _unfinished_part = part = os.fsdecode(ctypes.string_at(directory))
+        _copy_tree(checkpoint.path, part, os.path.realpath(part))
         _unfinished_part = None
     _finish(_NO_STEP if step is None else operator.index(step), text)
+    if _recorded is not None:
+        _recorded["reports"].append({"metrics": values})
+        if part is not None:
+            _recorded["checkpoints"].append({"path": part, "metrics": values})
+            _recorded.update(checkpoint=part, run_dir=os.path.dirname(os.path.dirname(part)))
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[dict[str, Any]]:
+    """Collect this process's reports, in the form in which trainctl describes a job."""
+    global _recorded
+    _recorded = {"id": None, "run_dir": None, "checkpoint": None, "checkpoints": [], "reports": []}
+    try:
+        yield _recorded
+    finally:
+        _recorded = None
 
 
 def get_checkpoint() -> Checkpoint | None:
@@ -132,7 +151,9 @@ def report_exception(error: BaseException) -> None:
 
 
 @functools.cache
-def report_uncaught_exceptions() -> None:
+def watch_this_worker() -> None:
+    """Let the pool hear of an uncaught exception at once, and ask for stacks in a hang."""
+    offer_stacks()
     if "TRAIND_REPORTS" not in os.environ:
         return
     worker, show = os.getpid(), sys.excepthook

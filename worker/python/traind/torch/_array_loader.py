@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from .. import _data
 from .._library import TraindError
+from .._report import watch_this_worker
 from .._worker import open_worker, resolve
 from ._devices import get_device, make_current
 from ._model import allow_uneven_forwards
@@ -98,6 +99,7 @@ class ArrayLoader:
         self._fewest_in_step = self.global_batch_size if drop_last and not evaluation else 1
         self._position = Position()
         self._device = get_device()
+        watch_this_worker()
 
         mode = _data.TRAIN_DROP_LAST if drop_last else _data.TRAIN
         options = _data.LoaderOptions(

@@ -2,6 +2,7 @@
 
 import atexit
 import collections
+import datetime
 import json
 import time
 from typing import Any
@@ -11,7 +12,8 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import HashStore, PrefixStore, Store
 
 from .._library import TraindError
-from .._report import report_uncaught_exceptions
+from .._progress import WAITING_FOR_RANKS, mark
+from .._report import watch_this_worker
 from .._worker import resolve
 from ._devices import get_device, make_current
 
@@ -25,22 +27,27 @@ def backend_for(primary: torch.device) -> str:
     return "cpu:gloo,cuda:nccl" if primary.type == "cuda" else "gloo"
 
 
-def join_group() -> tuple[int, int]:
+def join_group(
+    backend: str | None = None, timeout: datetime.timedelta | None = None
+) -> tuple[int, int]:
     """Return (rank, world size), with the primary current and the process group started.
 
     A lone worker gets a group as well, so that its script's collectives need no guard.
     """
-    report_uncaught_exceptions()
+    watch_this_worker()
     primary = get_device()
     make_current(primary)
     if not dist.is_initialized():
         placement = resolve()
+        before = mark(WAITING_FOR_RANKS)
         dist.init_process_group(
-            backend_for(primary),
+            backend or backend_for(primary),
+            timeout=timeout,
             store=HashStore() if placement.world_size == 1 else None,
             rank=placement.rank,
             world_size=placement.world_size,
         )
+        mark(before)
         atexit.register(_leave_group)
     return dist.get_rank(), dist.get_world_size()
 
@@ -67,11 +74,13 @@ def exchange(topic: str, value: Any) -> list[Any]:
     store = PrefixStore(prefix, dist.distributed_c10d._get_default_store())
     values = [f"value/{other}" for other in range(world_size)]
     store.set(values[rank], json.dumps(value))
+    before = mark(WAITING_FOR_RANKS)
     _wait_for(store, values, topic)
     result = [json.loads(text) for text in store.multi_get(values)]
     store.set(f"read/{rank}", "")
     if rank == 0:  # It hosts the store, and must not exit before the others have read.
         _wait_for(store, [f"read/{other}" for other in range(world_size)], topic)
+    mark(before)
     return result
 
 

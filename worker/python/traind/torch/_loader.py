@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
 
 from .._composite import epoch_holders, map_loaders, sampler_chain, warn_opaque
+from .._progress import COMPUTING, mark, watch_batches
 from ._array_loader import ArrayLoader
 from ._devices import get_device, make_current
 from ._group import exchange, join_group
@@ -59,8 +60,9 @@ def prepare_data_loader(
         elif isinstance(loader, DataLoader):
             source = _source(loader, add_dist_sampler, evaluation, seed)
             device = get_device() if move_to_device else None
-            in_step = evaluation and add_dist_sampler
-            return PreparedLoader(loader, source, device, auto_transfer, evaluation, in_step)
+            return PreparedLoader(
+                loader, source, device, auto_transfer, evaluation, on_all_ranks=add_dist_sampler
+            )
         elif loader is not None:
             opaque[path] = type(loader).__name__
         return loader
@@ -115,13 +117,14 @@ class PreparedLoader(DataLoader[Any]):
         device: torch.device | None,
         side_stream: bool,
         evaluation: bool,
-        uneven_steps: bool,
+        on_all_ranks: bool,
     ) -> None:
         self._loader = loader
         self._source = source
         self._device = device
         self._side_stream = side_stream
-        self._uneven_steps = uneven_steps
+        self._uneven_steps = on_all_ranks and evaluation
+        self._equal_steps = on_all_ranks and not evaluation
         self._position = Position()
         self._iterator = None
         self._epochs_seen = self._epochs_of_parts()
@@ -200,11 +203,13 @@ class PreparedLoader(DataLoader[Any]):
                 steps = prefetch_to_gpu(steps, device)
             else:
                 steps = ((move(batch, device), step) for batch, step in steps)
-        for batch, step in steps:
+        for batch, step in watch_batches(steps, self._equal_steps):
             position.advance(this_pass, step.advance, step.last)
             self.padding = step.padding
             yield batch
         position.end_pass(this_pass)
+        if self._uneven_steps:
+            mark(COMPUTING)  # the one point of an evaluation that every rank passes
 
 
 class _RankSampler(DistributedSampler[Any]):

@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ._devices import get_devices
 from ._group import exchange, join_group
+from ._marks import mark_steps
 
 _STRATEGIES = ("ddp", "fsdp", "dp", None)
 _NAMES_SHOWN = 5
@@ -55,6 +56,7 @@ def prepare_model(
         _track(outermost)
         return model
     if _is_sharded(outermost):
+        mark_steps(outermost)
         return model
     if parallel_strategy == "fsdp" and world_size > 1:
         return _shard(model, devices[0], options)
@@ -91,6 +93,7 @@ def _track(wrapper: DistributedDataParallel) -> None:
         _models_tracked += 1
         _ddp_models[wrapper] = _Tracked(_models_tracked, _trainable(wrapper))
         wrapper.register_forward_hook(_no_broadcast_after_evaluating)
+        mark_steps(wrapper)
 
 
 def _no_broadcast_after_evaluating(wrapper: Any, _inputs: Any, _output: Any) -> None:
@@ -127,6 +130,7 @@ def _shard(model: nn.Module, primary: torch.device, options: dict[str, Any]) -> 
         options["mesh"] = init_device_mesh(primary.type, (torch.distributed.get_world_size(),))
         _copy_from_rank_zero(model, primary)
     fully_shard(model, **options)
+    mark_steps(model)
     return model
 
 
