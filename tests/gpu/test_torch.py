@@ -15,6 +15,7 @@ from pathlib import Path
 
 DEADLINE_S = 300
 CHECKOUT_PACKAGE = Path(__file__).resolve().parents[2] / "worker" / "python"
+SEARCH_PATH = os.pathsep.join([str(CHECKOUT_PACKAGE), *sys.path])
 
 
 def regression():
@@ -156,7 +157,7 @@ def run_workers(case, *devices_by_rank):
         port = probe.getsockname()[1]
     shared = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join([str(CHECKOUT_PACKAGE), *sys.path]),
+        "PYTHONPATH": SEARCH_PATH,
         "WORLD_SIZE": str(len(devices_by_rank)),
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),
@@ -199,6 +200,23 @@ def test_lbfgs_under_weight_averaging_trains_a_model_that_was_split():
 
 def test_two_workers_train_one_model():
     run_workers(two_workers_train_one_model, "0", "1")
+
+
+def test_run_check_trains_on_the_gpus_that_are_visible():
+    if (found := count_gpus()) < 1:
+        raise unittest.SkipTest("needs a GPU, and torch sees none")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(found)))
+    backwards = visible.split(",")[::-1]
+    for gpus in backwards[:1], backwards[:2]:
+        checked = subprocess.run(
+            [sys.executable, "-c", "import traind; traind.run_check()"],
+            env={**os.environ, "PYTHONPATH": SEARCH_PATH, "CUDA_VISIBLE_DEVICES": ",".join(gpus)},
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=2 * DEADLINE_S,
+        )
+        assert checked.returncode == 0 and "trains on cuda:0" in checked.stdout
+        assert ("2 GPUs together" in checked.stdout) == (len(gpus) == 2)
 
 
 def main():

@@ -3,20 +3,32 @@
 import importlib
 from types import ModuleType
 
+from ._check import run_check
 from ._checkpoint import Checkpoint
 from ._composite import set_epoch
+from ._config import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ._context import TrainContext, get_context
 from ._library import TraindError
 from ._report import get_checkpoint, report
+from ._result import Result, TrainingFailedError
+from ._stop import should_stop
 
 __all__ = [
     "Checkpoint",
+    "CheckpointConfig",
+    "FailureConfig",
+    "Result",
+    "RunConfig",
+    "ScalingConfig",
     "TrainContext",
     "TraindError",
+    "TrainingFailedError",
     "get_checkpoint",
     "get_context",
     "report",
+    "run_check",
     "set_epoch",
+    "should_stop",
 ]
 
 

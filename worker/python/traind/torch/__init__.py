@@ -1,13 +1,16 @@
-"""Devices, loaders and models for PyTorch workers."""
+"""Devices, loaders and models for PyTorch workers, and the trainer that starts them."""
 
 from ._array_loader import ArrayLoader
 from ._devices import get_device, get_devices
 from ._loader import PreparedLoader, prepare_data_loader
 from ._model import prepare_model
+from ._trainer import TorchConfig, TorchTrainer
 
 __all__ = [
     "ArrayLoader",
     "PreparedLoader",
+    "TorchConfig",
+    "TorchTrainer",
     "get_device",
     "get_devices",
     "prepare_data_loader",

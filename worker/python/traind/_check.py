@@ -1,0 +1,68 @@
+"""run_check: can torch train on this machine?
+
+traind-check tests what lies beneath torch, and names the cause of a fault there. Then torch takes
+a step. Both run in other processes, so a fault or a hang cannot harm the caller's CUDA state.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from typing import Any
+
+from ._library import TraindError, program
+
+TORCH_DEADLINE_S = 300.0
+
+
+def run_check() -> None:
+    """Run a torch forward and backward pass on one device, then on several, and print the result.
+
+    It uses the GPUs that this process may see, or else the CPU. Raises TraindError with the cause
+    if what the machine has does not work.
+    """
+    findings = _findings()
+    for finding in findings:
+        if finding["status"] in ("warning", "skipped"):
+            print(finding["message"], file=sys.stderr)
+    if failures := [each["message"] for each in findings if each["status"] == "failed"]:
+        raise TraindError("\n".join(failures))
+    tested = [each for each in findings if each["stage"] == "gpu" and each["status"] != "skipped"]
+    _step_with_torch(len({each["subject"] for each in tested}))
+
+
+def _findings() -> list[dict[str, Any]]:
+    checked = subprocess.run([program("traind-check"), "--json"], capture_output=True, check=False)
+    if not checked.stdout:
+        said = checked.stderr.decode(errors="replace")
+        raise TraindError(f"traind-check ended with status {checked.returncode}: {said}")
+    return list(json.loads(checked.stdout)["findings"])
+
+
+def _step_with_torch(gpus: int) -> None:
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+    with subprocess.Popen(
+        [sys.executable, "-u", "-m", "traind._torch_check", str(gpus)],
+        env={"GLOO_SOCKET_IFNAME": "lo", **os.environ, "PYTHONPATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    ) as child:
+        try:
+            passed, errors = child.communicate(timeout=TORCH_DEADLINE_S)
+        except subprocess.TimeoutExpired as late:
+            print((late.stdout or b"").decode(errors="replace"), end="")
+            raise TraindError(
+                f"torch did not finish a training step in {TORCH_DEADLINE_S:g}s, though "
+                "traind-check found no fault; run again with NCCL_DEBUG=INFO\n"
+                + (late.stderr or b"").decode(errors="replace")
+            ) from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+    print(passed, end="")
+    if child.returncode:
+        raise TraindError(errors.strip() or f"torch's check ended with status {child.returncode}")

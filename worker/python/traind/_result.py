@@ -1,0 +1,81 @@
+"""How a trainer's job ended."""
+
+import importlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._checkpoint import Checkpoint
+from ._library import TraindError
+
+Metrics = dict[str, Any]
+
+
+@dataclass
+class Result:
+    """Rank 0's reports, and the checkpoints that were kept, oldest first."""
+
+    metrics: Metrics | None = None
+    checkpoint: Checkpoint | None = None
+    error: Exception | None = None
+    path: str | None = None
+    best_checkpoints: list[tuple[Checkpoint, Metrics]] = field(default_factory=list, repr=False)
+    metrics_history: list[Metrics] = field(default_factory=list, repr=False)
+    job_id: int | None = None
+
+    @property
+    def metrics_dataframe(self) -> Any:
+        """`metrics_history` as a DataFrame. It needs pandas."""
+        return importlib.import_module("pandas").json_normalize(self.metrics_history, sep="/")
+
+    def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint:
+        """The kept checkpoint with the "min" or "max" of a metric. NaN is never the best."""
+        if mode not in ("min", "max"):
+            raise ValueError(f"mode is {mode!r}; use 'min' or 'max'")
+        scores = {
+            checkpoint: score
+            for checkpoint, metrics in self.best_checkpoints
+            if isinstance(score := metrics.get(metric), int | float) and not math.isnan(score)
+        }
+        if not scores:
+            raise ValueError(f"no kept checkpoint was reported with a number for {metric!r}")
+        return (min if mode == "min" else max)(scores, key=scores.__getitem__)
+
+
+class TrainingFailedError(TraindError):
+    """A job failed or was cancelled. The message has the reason and the worker's traceback.
+
+    `result` is what the job had reached. `worker_failures` has, by rank, the exception that ended
+    it, if there was one and it could be pickled; that is also `__cause__`.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.result = Result()
+        self.worker_failures: dict[int, BaseException] = {}
+
+
+def result_of(job: Mapping[str, Any]) -> Result:
+    """Read what `trainctl run --result-file` wrote."""
+    history = [_with_floats(line["metrics"]) for line in job["reports"] if line.get("metrics")]
+    return Result(
+        metrics=history[-1] if history else None,
+        checkpoint=Checkpoint(job["checkpoint"]) if job["checkpoint"] else None,
+        path=job["run_dir"],
+        best_checkpoints=[
+            (Checkpoint(kept["path"]), _with_floats(kept["metrics"] or {}))
+            for kept in job["checkpoints"]
+        ],
+        metrics_history=history,
+        job_id=job["id"],
+    )
+
+
+def _with_floats(value: Any) -> Any:
+    """Reports spell as text the numbers that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_floats(item) for item in value]
+    return float(value) if value in ("NaN", "Infinity", "-Infinity") else value
