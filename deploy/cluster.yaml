@@ -1,0 +1,42 @@
+# The settings of this machine's pool. Only the head's copy needs editing; apply it with
+#   systemctl reload traind-head
+# Every key has a default. configuration.md, in traind's doc folder, lists them.
+
+# Where nodes and remote users reach the head. It admits only those who joined by token.
+listen: "*:7400"
+# advertise: head1.example.org:7400 # the address in tokens; by default this host's name
+
+# name: lab
+# admins: [user1]       # besides root
+# allow_root: false     # whether root's jobs run
+# storage: /shared/runs # the parent of run directories: on every node, and mode 1777
+# node_timeout: 30s     # silence after which a node is down
+
+# Reserved with each GPU, for a worker that asks for none.
+# cpus_per_gpu: 8
+# memory_per_gpu: 64G
+
+# For all jobs, beneath their own. Everyone can read this file.
+# env:
+#   NCCL_SOCKET_IFNAME: ib0
+
+# Of finished jobs. Checkpoints never expire.
+# retention:
+#   logs_age: 30d
+#   logs_size: 20G
+#   history_age: 365d
+
+# queues:
+#   - name: default
+#     gpus_per_user: 16
+#     max_time: 48h
+#   - name: spot
+#     nodes: gpu[01-04]
+#     preemptible: true
+
+# A node needs an entry only for settings of its own.
+# nodes:
+#   - name: gpu[01-04]
+#     labels: [infiniband]
+#   - name: gpu05
+#     address: 10.1.0.5 # where other nodes' workers reach it
