@@ -132,13 +132,15 @@ static int share_by_weight(traind_source *mix, const double *weights, int64_t sa
 {
     double total = 0, so_far = 0;
 
+    if (!weights)
+        return error_set(err, EINVAL, "the weights are NULL; pass one for each child");
     if (samples < 0 || samples > MAX_SAMPLES)
         return error_set(err, EINVAL, "the mix has %" PRId64 " samples; use 0 to 2^62", samples);
     if (measure_end_to_end(mix, err) < 0)
         return error_result(err);
     if (samples)
         mix->length = samples;
-    for (int i = 0; weights && i < mix->child_count; i++) {
+    for (int i = 0; i < mix->child_count; i++) {
         if (!isfinite(weights[i]) || weights[i] < 0)
             return error_set(err, EINVAL, "weight %d is %g; use 0 or more", i, weights[i]);
         if (weights[i] > 0 && mix->children[i]->length == 0)

@@ -125,14 +125,18 @@ __attribute__((noinline)) static int gather_zip(const traind_source *source, str
     return 0;
 }
 
-static void permute(int64_t length, uint64_t key, struct pick *picks, int count)
+__attribute__((noinline)) static void permute(int64_t length, uint64_t key, struct pick *picks,
+                                              int count)
 {
-    struct permutation order = {0};
+    int64_t indices[CHUNK];
 
-    for (int i = 0; i < count; i++) {
-        if (i == 0 || picks[i].pass != picks[i - 1].pass)
-            order = permutation_make(length, key, picks[i].pass);
-        picks[i].index = permutation_at(&order, picks[i].index);
+    for (int first = 0, end = 0; first < count; first = end) {
+        for (; end < count && picks[end].pass == picks[first].pass; end++)
+            indices[end] = picks[end].index;
+        permutation_apply(permutation_make(length, key, picks[first].pass), indices + first,
+                          end - first);
+        for (int i = first; i < end; i++)
+            picks[i].index = indices[i];
     }
 }
 

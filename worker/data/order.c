@@ -8,6 +8,10 @@
 
 #define GOLDEN UINT64_C(0x9e3779b97f4a7c15)
 
+enum {
+    GROUP = 64
+};
+
 /* SplitMix64's output function. */
 static uint64_t avalanche(uint64_t word)
 {
@@ -39,22 +43,40 @@ static uint64_t round_value(uint64_t half, uint64_t key)
     return ((word ^ (word >> 32)) * UINT64_C(0x94d049bb133111eb)) >> 32;
 }
 
-int64_t permutation_at(const struct permutation *order, int64_t position)
+static uint64_t feistel(const struct permutation *order, uint64_t value)
 {
     uint64_t low_mask = (UINT64_C(1) << order->low_bits) - 1;
     uint64_t high_mask = (UINT64_C(1) << order->high_bits) - 1;
-    uint64_t value = position;
+    uint64_t low = value & low_mask, high = value >> order->low_bits, key = order->key;
 
-    do {
-        uint64_t low = value & low_mask, high = value >> order->low_bits, key = order->key;
-        /* With exclusive-or in place of addition, only even permutations would come out. */
-        for (int round = 0; round < order->rounds; round += 2) {
-            high = (high + round_value(low, key += GOLDEN)) & high_mask;
-            low = (low + round_value(high, key += GOLDEN)) & low_mask;
+    /* With exclusive-or in place of addition, only even permutations would come out. */
+    for (int round = 0; round < order->rounds; round += 2) {
+        high = (high + round_value(low, key += GOLDEN)) & high_mask;
+        low = (low + round_value(high, key += GOLDEN)) & low_mask;
+    }
+    return high << order->low_bits | low;
+}
+
+/* A group goes round together, with no branch on any one value, so the CPU overlaps their work. */
+void permutation_apply(struct permutation order, int64_t *values, int64_t count)
+{
+    for (int64_t first = 0; first < count; first += GROUP) {
+        int64_t *pending[GROUP];
+        int left = 0;
+
+        for (; left < GROUP && first + left < count; left++)
+            pending[left] = &values[first + left];
+        while (left > 0) {
+            int kept = 0;
+            for (int i = 0; i < left; i++) {
+                int64_t *value = pending[i];
+                *value = (int64_t)feistel(&order, *value);
+                pending[kept] = value;
+                kept += (uint64_t)*value >= order.length;
+            }
+            left = kept;
         }
-        value = high << order->low_bits | low;
-    } while (value >= order->length);
-    return (int64_t)value;
+    }
 }
 
 int traind_order(int64_t length, uint64_t seed, int64_t epoch, int64_t first, int64_t count,
@@ -72,8 +94,8 @@ int traind_order(int64_t length, uint64_t seed, int64_t epoch, int64_t first, in
     if (count && !indices)
         return error_set(last_error(), EINVAL, "indices is NULL; pass room for the order");
 
-    struct permutation order = permutation_make(length, seed, epoch);
     for (int64_t i = 0; i < count; i++)
-        indices[i] = permutation_at(&order, first + i);
+        indices[i] = first + i;
+    permutation_apply(permutation_make(length, seed, epoch), indices, count);
     return 0;
 }

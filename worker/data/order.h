@@ -17,4 +17,5 @@ struct permutation {
 
 uint64_t hash_pair(uint64_t first, uint64_t second);
 struct permutation permutation_make(int64_t length, uint64_t seed, uint64_t pass);
-int64_t permutation_at(const struct permutation *order, int64_t position);
+/* Replace each position by the index that the order has there. */
+void permutation_apply(struct permutation order, int64_t *values, int64_t count);

@@ -185,6 +185,7 @@ TEST(children_that_do_not_fit_together_are_refused)
     assert_refused(traind_source_mix(SOURCES(a, a), (double[]){1, 1e-9}, 2, 0, &made), "gets none");
     assert_refused(traind_source_mix(SOURCES(a, empty), (double[]){1, 1}, 2, 0, &made),
                    "child 1 has no sample");
+    assert_refused(traind_source_mix(SOURCES(a, a), NULL, 2, 0, &made), "weights are NULL");
     assert_refused(traind_source_select(a, (int64_t[]){0, 10}, 2, &made), "indices[1] is 10");
     assert_refused(traind_source_shuffle(shuffled, 2, &made), "already ordered with seed 1");
     assert_null(made);
