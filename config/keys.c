@@ -77,6 +77,9 @@ static const struct key checkpoint_keys[] = {
      .otherwise = "the newest are kept", .doc = "The reported metric that ranks checkpoints."},
     {"checkpoint_score_order", .type = &choice_type, JOB(checkpoint.score_order),
      CHOICES(score_order_names, 0), .preset = "max", .doc = "Which end of that metric is best."},
+    {"deadline", .type = &duration_type, JOB(checkpoint.deadline_ms), .min = 100, .max = LONGEST_MS,
+     .preset = "30m",
+     .doc = "How long a checkpoint may wait for its last rank before the attempt fails."},
     {0},
 };
 

@@ -91,6 +91,7 @@ struct checkpoint_spec {
     int64_t num_to_keep; /* 0: all */
     const char *score_attribute;
     int64_t score_order; /* enum score_order */
+    int64_t deadline_ms;
 };
 
 /* A variable, and the values that a sweep gives it. */

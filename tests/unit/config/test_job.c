@@ -13,6 +13,7 @@ static void empty_file_gives_the_defaults(void **state)
     assert_null(job.storage);
     assert_string_equal(job.workdir, directory);
     assert_int_equal(job.grace_period_ms, 30000);
+    assert_int_equal(job.checkpoint.deadline_ms, 1800000);
     assert_true(job.failure.requeue);
     assert_true(job_spec_check(&job, &err) < 0);
     assert_contains(err.message, "no command");
