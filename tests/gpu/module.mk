@@ -6,3 +6,34 @@ UNIT_TESTS += $(GPU_TESTS)
 $(GPU_TESTS): private LDLIBS += -lcmocka $(WORKER_LDLIBS) $(WITH_DOUBLES)
 $(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(WORKER_ARCHIVES) | doubles
 	$(LINK)
+
+# The bundle: a folder that runs these cases wherever it is copied. docs/gpus.md describes it.
+BUNDLE ?= $(BUILD)/bundle
+BUNDLE_LIMIT_MIB := 40
+# With no toolkit, the backend is the one that was built on the headers from NVIDIA's wheels.
+BUNDLE_LIBRARIES := $(LIBTRAIND).0 $(if $(CUDA_MAJOR),$(CUDA_PLUGIN),$(DOUBLES)/libtraind-cuda.so)
+BUNDLE_PROGRAMS = $(filter $(BUILD)/bin/%,$(PRODUCTS))
+BUNDLE_SCRIPTS = $(wildcard tests/gpu/test_*.py) $(shell find worker/python -name '*.py')
+
+.PHONY: bundle test-gpu
+bundle: all $(BUNDLE_LIBRARIES) $(GPU_TESTS) $(GPU_BENCHMARKS) $(DEMO)
+	@rm -rf $(BUILD)/bundle
+	@install -D -s -t $(BUILD)/bundle/bin $(BUNDLE_PROGRAMS)
+	@install -D -s -t $(BUILD)/bundle/lib $(BUNDLE_LIBRARIES)
+	@install -D -s -t $(BUILD)/bundle/tests $(GPU_TESTS)
+	@install -D -s -t $(BUILD)/bundle/bench $(GPU_BENCHMARKS)
+	@install -D -s -t $(BUILD)/bundle/examples $(DEMO)
+	@cp --parents $(BUNDLE_SCRIPTS) $(BUILD)/bundle
+	@cp tests/gpu/test-gpu LICENSE $(BUILD)/bundle
+	@deploy/bundle-libraries $(BUILD)/bundle
+	@size=$$(du -sm --apparent-size $(BUILD)/bundle | cut -f1); \
+	echo "$(BUILD)/bundle is $$size MiB, of at most $(BUNDLE_LIMIT_MIB); copy it and run its test-gpu"; \
+	test $$size -lt $(BUNDLE_LIMIT_MIB)
+
+# A bundle that was named, or that this machine could not build, runs as it is.
+test-gpu:
+	@if [ '$(origin BUNDLE)' = file ] && pkg-config --exists cmocka hwloc libcjson libzmq 2>/dev/null; \
+	then $(MAKE) bundle; else echo 'Running $(BUNDLE) without building it.'; fi
+	@test -x '$(BUNDLE)/test-gpu' || { echo "There is no bundle in $(BUNDLE):" \
+		'run `make deps bundle` on a machine that can, and copy it there.' >&2; false; }
+	@'$(BUNDLE)/test-gpu'

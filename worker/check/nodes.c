@@ -21,7 +21,7 @@ enum {
 
 static const struct finding reaching = {.stage = STAGE_NODES, .subject = "network"};
 
-/* Listen at, or connect to, rank 0's address. Gives the socket. */
+/* Listen at, or connect to, rank 0's address. Gives the socket, or a negative number. */
 static int open_master_port(bool listening, struct error *err)
 {
     const char *host = getenv("MASTER_ADDR"), *port = getenv("MASTER_PORT");
@@ -36,15 +36,16 @@ static int open_master_port(bool listening, struct error *err)
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){CONNECT_S, 0},
                sizeof(struct timeval));
-    if (listening ? bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0
-                  : connect(fd, found->ai_addr, found->ai_addrlen) < 0) {
+    if (fd < 0 ||
+        (listening ? bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0
+                   : connect(fd, found->ai_addr, found->ai_addrlen) < 0)) {
         error_fill_sys(err, errno == EINPROGRESS ? ETIMEDOUT : errno, "cannot %s %s, port %s",
                        listening ? "listen at its own address" : "reach the first node at", host,
                        port);
         close_fd(&fd);
     }
     freeaddrinfo(found);
-    return fd < 0 ? error_result(err) : fd;
+    return fd;
 }
 
 static bool record_unreachable(const struct check *check, const struct error *err)

@@ -34,7 +34,7 @@ static const char *const statuses[] = {[STATUS_OK] = "ok",
                                        [STATUS_FAILED] = "failed"};
 
 #define EACH_IN_STAGE(finding, report, wanted)                                                     \
-    for (const struct finding *finding = (report)->findings;                                       \
+    for (const struct finding *(finding) = (report)->findings;                                     \
          (finding) < (report)->findings + (report)->count; (finding)++)                            \
         if ((finding)->stage == (wanted))
 
