@@ -59,6 +59,10 @@ nvmlReturn_t nvmlInit_v2(void)
     return NVML_SUCCESS;
 }
 
+/* torch asks for this name, which the header hides behind a macro. */
+#undef nvmlInit
+__attribute__((visibility("default"), alias("nvmlInit_v2"))) nvmlReturn_t nvmlInit(void);
+
 nvmlReturn_t nvmlShutdown(void)
 {
     if (users == 0)
