@@ -3,10 +3,11 @@
 
 DEMO := $(BUILD)/examples/demo
 DEMO_OBJECT := $(call objects,examples/demo/train.c)
+DEMO_LDLIBS = -L$(BUILD)/lib -ltraind -lm -Wl,-rpath,'$$ORIGIN/../lib'
 TEST_NEEDS += $(DEMO)
 
 $(DEMO_OBJECT): private override CFLAGS += -O3
-$(DEMO): private LDLIBS += -L$(BUILD)/lib -ltraind -lm -Wl,-rpath,'$$ORIGIN/../lib'
+$(DEMO): private LDLIBS += $(DEMO_LDLIBS)
 $(DEMO): $(DEMO_OBJECT) | $(LIBTRAIND)
 	$(LINK)
 

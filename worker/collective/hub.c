@@ -116,11 +116,13 @@ static void release_rank_0(struct hub *hub)
 static void answer_all(struct hub *hub)
 {
     bool scattered = hub->call.kind == REQUEST_SCATTER;
+    /* A rank that gives up may leave the others waiting in NCCL, where they listen too. */
+    bool all_listen = hub->call.kind == REQUEST_GIVE_UP;
 
     for (int rank = 1; rank < hub->world_size; rank++) {
         struct seat *seat = &hub->seats[rank];
         bool sent = seat->route.length && send_answer(hub, rank, scattered);
-        set_unconfirmed(hub, seat, sent && seat->waiting);
+        set_unconfirmed(hub, seat, sent && (seat->waiting || all_listen));
         seat->waiting = false;
     }
     if (scattered)
@@ -185,12 +187,12 @@ static int join(struct hub *hub, const struct request *request, struct error *er
 {
     hub->waiting += !hub->seats[request->rank].waiting;
     hub->seats[request->rank].waiting = true;
-    if (request->kind == REQUEST_GIVE_UP)
-        return explain_giving_up(hub, request->rank, err);
-    if (hub->waiting == 1) {
+    if (hub->waiting == 1 || request->kind == REQUEST_GIVE_UP) {
         hub->call = *request;
         hub->deadline_ms = clock_steady_ms() + request->timeout_ms;
     }
+    if (request->kind == REQUEST_GIVE_UP)
+        return explain_giving_up(hub, request->rank, err);
     if (strcmp(request->call, hub->call.call) != 0 || request->kind != hub->call.kind)
         return error_set(err, EPROTO,
                          "rank %d called %s, but rank %d called %s; every rank must make the same "

@@ -23,7 +23,7 @@
 
 enum {
     MOST_RANKS = 16,
-    HANG_S = 120
+    HANG_S = 60
 };
 
 /* Shared by the ranks of a run and the test, and zero at the start of each run. */
@@ -87,7 +87,8 @@ static inline void run_ranks(int world_size, void (*body)(int rank))
     for (int left = world_size; left > 0; left--) {
         int status;
         pid_t ended = wait(&status);
-        failed += status != 0;
+        if (status != 0 && failed++ == 0)
+            print_error("a rank %s\n", WTERMSIG(status) == SIGALRM ? "hung" : "failed");
         for (int rank = 0; rank < world_size; rank++)
             if (ranks[rank] == ended)
                 ranks[rank] = 0;
