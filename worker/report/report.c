@@ -69,9 +69,10 @@ int traind_report_error(const char *text)
         text = "the worker reported a failure";
     size_t length = strlen(text);
     if (length > 2 * ERROR_END_LENGTH)
-        text = shortened =
+        shortened =
             xasprintf("%.*s\n[...]\n%s", ERROR_END_LENGTH, text, text + length - ERROR_END_LENGTH);
-    struct report report = {.round = process.round, .step = TRAIND_NO_STEP, .error = text};
+    struct report report = {
+        .round = process.round, .step = TRAIND_NO_STEP, .error = shortened ? shortened : text};
     return report_append(pool_reports(), &report, last_error());
 }
 

@@ -1,8 +1,11 @@
 /* test_host.c - host collectives between real processes: results, and every way to fail. */
 #include "common/clock.h"
+#include "proto/transport.h"
 #include "tests/unit/collective/results.h"
+#include "worker/collective/endpoint.h"
 
 #include <pthread.h>
+#include <zmq.h>
 
 enum {
     SHORT_TIMEOUT_MS = 400,
@@ -96,9 +99,11 @@ static void host_calls_count_each_worker_once(void **state)
     run_ranks(2, use_host_calls);
 }
 
+static int torchrun_port;
+
 static void use_torchrun_environment(int rank)
 {
-    setenv("MASTER_PORT", getenv("TRAIND_COLLECTIVE_PORT"), 1);
+    set_number("MASTER_PORT", torchrun_port);
     unsetenv("TRAIND_COLLECTIVE_PORT");
     unsetenv("TRAIND_ATTEMPT_KEY");
     use_host_calls(rank);
@@ -107,6 +112,7 @@ static void use_torchrun_environment(int rank)
 static void ranks_of_one_machine_need_no_key(void **state)
 {
     (void)state;
+    torchrun_port = unused_port();
     run_ranks(2, use_torchrun_environment);
 }
 
@@ -156,10 +162,34 @@ static void hold_another_key(int rank)
     traind_close(worker);
 }
 
+/* The server's public key is enough for a handshake, so only the gate keeps this client out. */
+static void hold_only_the_public_key(int rank)
+{
+    struct endpoint hub;
+    struct key_pair other;
+    struct channel channel;
+    struct error err;
+    void *monitor;
+
+    if (rank == 1) {
+        enum channel_event event;
+        key_pair_make(&other);
+        assert_ok(endpoint_find(1, &hub, &err));
+        assert_ok(channel_connect(zmq_ctx_new(), hub.connect, hub.key.public_key, &other, &channel,
+                                  &monitor, &err));
+        while ((event = channel_event(monitor)) == CHANNEL_QUIET || event == CHANNEL_NO_LISTENER)
+            usleep(1000);
+        assert_int_equal(event, CHANNEL_REFUSED);
+    }
+    assert_int_equal(traind_should_stop(), 0);
+    _exit(0);
+}
+
 static void a_rank_of_another_attempt_is_not_admitted(void **state)
 {
     (void)state;
     run_ranks(2, hold_another_key);
+    run_ranks(2, hold_only_the_public_key);
 }
 
 static void differ_in_world_size(int rank)

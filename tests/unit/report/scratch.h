@@ -23,10 +23,9 @@ static inline int leave_scratch(void **state)
     return chdir("/") < 0 ? -1 : directory_remove(scratch, &(struct error){0});
 }
 
-/* Make a file as the agent does, and name it in a variable. */
-static inline void provide(const char *variable, const char *path, off_t size)
+/* Make a file as the agent does. */
+static inline void provide(const char *path, off_t size)
 {
     assert_ok(file_replace(path, "", 0, 0600, &(struct error){0}));
     assert_int_equal(truncate(path, size), 0);
-    setenv(variable, path, 1);
 }

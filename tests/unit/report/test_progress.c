@@ -17,14 +17,14 @@ static struct progress_block block(void)
 
 static void run_worker(off_t file_size, void (*body)(int rank))
 {
-    provide("WORKER_PROGRESS", "progress", file_size);
+    provide("progress", file_size);
     run_ranks(1, body);
 }
 
 /* As in a warm worker, the variable comes after the fork. */
 static void become_worker(void)
 {
-    setenv("TRAIND_PROGRESS", getenv("WORKER_PROGRESS"), 1);
+    setenv("TRAIND_PROGRESS", "progress", 1);
 }
 
 static void take_a_step(int rank)
@@ -111,7 +111,7 @@ static void count_beside_others(int rank)
 static void one_process_of_a_launcher_writes_the_block(void **state)
 {
     (void)state;
-    provide("WORKER_PROGRESS", "progress", PROGRESS_FILE_SIZE);
+    provide("progress", PROGRESS_FILE_SIZE);
     run_ranks(3, count_beside_others);
     assert_int_equal(block().steps, 1);
 }

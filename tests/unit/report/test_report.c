@@ -28,7 +28,8 @@ static int count_lines(void)
 
 static void join_pool(void)
 {
-    provide("TRAIND_REPORTS", "reports", 0);
+    provide("reports", 0);
+    setenv("TRAIND_REPORTS", "reports", 1);
     setenv("TRAIND_RUN_DIR", scratch, 1);
     setenv("TRAIND_ATTEMPT", "2", 1);
 }
