@@ -59,11 +59,3 @@ def boot(booted):
     """Gives machines by name, for one test."""
     with contextlib.ExitStack() as stack:
         yield lambda *names: stack.enter_context(booted(*names))
-
-
-@pytest.fixture(scope="module")
-def pool(booted):
-    """Three machines that have joined, for tests that leave the pool as it was."""
-    with booted("n1", "n2", "n3") as lab:
-        lab.start_pool()
-        yield lab

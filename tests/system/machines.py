@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -19,7 +20,7 @@ DEB = Path(os.environ["TRAIND_SYSTEM_DEB"])
 USERS = {"user1": 1001, "user2": 1002, "admin1": 1003}
 TEAM_GID = 2000  # user1 alone is in this group
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
-PATIENCE = 120
+PATIENCE = int(os.environ.get("TRAIND_SYSTEM_PATIENCE", "120"))  # seconds, for any one wait
 CLUSTER_FILE = "/etc/traind/cluster.yaml"
 
 
@@ -262,6 +263,12 @@ class Lab(list):
         assert view["state"] == "succeeded", f"{view}\n{self.logs(job)}"
         return view
 
+    def demo(self):
+        """The end of a command line that runs the demo on the installed library."""
+        shutil.copy(BUILD / "examples/demo", self.shared)
+        library = "env.LD_LIBRARY_PATH=/usr/lib/traind/lib"
+        return ["--set", library, "--", "/shared/demo", "--steps", 100]
+
     def touch(self, name):
         """Tell a waiting job to go on."""
         (self.shared / name).touch()
@@ -270,3 +277,7 @@ class Lab(list):
 def await_file(name):
     """A piece of a job's script."""
     return f"until [ -e /shared/{name} ]; do sleep 0.05; done"
+
+
+def demo_accuracy(output):
+    return float(re.search(r"test accuracy ([\d.]+)%", output)[1])
