@@ -1,0 +1,148 @@
+/* admit.c - from what a user asked for to what the scheduler is asked for. */
+#include "config/config.h"
+#include "daemon/core/head/internal.h"
+
+static bool pool_has_gpus(const struct head *head)
+{
+    for (const struct node *node = head->nodes; node; node = node->hh.next)
+        if (!node->forgotten && node->info.gpu_count + node->missing_count > 0)
+            return true;
+    return false;
+}
+
+static void resolve_scaling(const struct head *head, struct scaling_spec *scaling)
+{
+    scaling_spec_inherit(scaling, &head->cluster->scaling);
+    if (!scaling->gpus.given) {
+        scaling->gpus = (struct optional){true, pool_has_gpus(head) ? WHOLE : 0};
+        scaling->use_gpu = scaling->gpus.value ? USE_GPU_YES : USE_GPU_NO;
+    }
+    if (!scaling->gpus.value)
+        scaling->accelerator_type = NULL;
+    if (!scaling->cpus)
+        scaling->cpus = head->cluster->cpus_per_gpu * scaling->gpus.value / WHOLE;
+    if (!scaling->memory)
+        scaling->memory = head->cluster->memory_per_gpu / WHOLE * scaling->gpus.value;
+}
+
+static bool queue_admits(const struct queue_spec *queue, const char *user)
+{
+    for (size_t i = 0; i < queue->users.count; i++)
+        if (strcmp(queue->users.items[i], user) == 0)
+            return true;
+    return queue->users.count == 0;
+}
+
+/* A queue that is unknown, or closed to the user, is left for the scheduler to refuse. */
+static void resolve_queue(const struct cluster_spec *cluster, const char *user,
+                          struct job_spec *spec)
+{
+    for (size_t i = 0; i < cluster->queue_count; i++) {
+        const struct queue_spec *queue = &cluster->queues[i];
+
+        if (spec->queue ? strcmp(spec->queue, queue->name) != 0 : !queue_admits(queue, user))
+            continue;
+        spec->queue = queue->name;
+        if (!spec->time_limit_ms)
+            spec->time_limit_ms =
+                queue->default_time_ms ? queue->default_time_ms : queue->max_time_ms;
+        if (!spec->preemptible.given)
+            spec->preemptible = (struct optional){true, queue->preemptible};
+        return;
+    }
+    if (!spec->queue)
+        spec->queue = cluster->queue_count ? cluster->queues[0].name : "default";
+}
+
+int head_admit(const struct head *head, struct submission *submission, bool any_nodes,
+               struct error *err)
+{
+    struct job_spec *spec = &submission->spec;
+
+    resolve_scaling(head, &spec->scaling);
+    resolve_queue(head->cluster, submission->user, spec);
+    if (!submission->first_job)
+        submission->first_job = head->next_job;
+    submission->job_count = job_spec_sweep_size(spec);
+    if (job_spec_check(spec, err) < 0)
+        return error_result(err);
+
+    int64_t waiting = (int64_t)(HASH_COUNT(head->jobs) - head->live_count);
+    if (waiting + submission->job_count > MAX_JOBS_WAITING)
+        return error_set(err, EMFILE,
+                         "%" PRId64 " jobs are waiting, and the limit is %d; wait for some to "
+                         "start, or cancel some",
+                         waiting, MAX_JOBS_WAITING);
+    struct demand demand = demand_of_submission(submission);
+    return scheduler_admit(head->scheduler, &demand, any_nodes, err);
+}
+
+struct terms *terms_for(struct head *head, const struct submission *submission)
+{
+    const struct job_spec *spec = &submission->spec;
+    struct terms *terms;
+
+    HASH_FIND_STR(head->terms, submission->uid, terms);
+    if (terms)
+        return terms;
+    terms = xcalloc(1, sizeof *terms);
+    *terms = (struct terms){
+        .first_job = submission->first_job,
+        .job_count = submission->job_count,
+        .named_storage = submission->named_storage,
+        .preemptible = spec->preemptible.value,
+        .scaling = spec->scaling,
+        .failure = spec->failure,
+        .grace_period_ms = spec->grace_period_ms,
+        .checkpoint_deadline_ms = spec->checkpoint.deadline_ms,
+        .on_time_limit = spec->on_time_limit,
+        .max_parallel = spec->max_parallel,
+    };
+    struct arena *arena = &terms->arena;
+    terms->uid = arena_strdup(arena, submission->uid);
+    terms->scaling.accelerator_type = arena_strdup(arena, spec->scaling.accelerator_type);
+    for (size_t i = 0; i < spec->node_labels.count; i++)
+        *ARENA_APPEND(arena, terms->node_labels.items, terms->node_labels.count) =
+            arena_strdup(arena, spec->node_labels.items[i]);
+    for (size_t i = 0; i < spec->after.count; i++)
+        *ARENA_APPEND(arena, terms->after.items, terms->after.count) = spec->after.items[i];
+    HASH_ADD_KEYPTR(hh, head->terms, terms->uid, strlen(terms->uid), terms);
+    return terms;
+}
+
+struct demand demand_of_job(const struct job *job)
+{
+    struct demand demand = {
+        .id = job->id,
+        .user = job->user,
+        .queue = job->queue,
+        .scaling = job->terms->scaling,
+        .node_labels = job->terms->node_labels,
+        .priority = job->priority,
+        .time_limit_ms = job->time_limit_ms,
+        .preemptible = job->terms->preemptible,
+        .group = job->terms->max_parallel ? job->sweep : 0,
+        .group_limit = job->sweep ? job->terms->max_parallel : 0,
+        .served_gpu_ms = job->served_gpu_ms,
+    };
+
+    demand.scaling.num_workers = job->num_workers;
+    demand.scaling.min_workers = job->min_workers;
+    return demand;
+}
+
+struct demand demand_of_submission(const struct submission *submission)
+{
+    const struct job_spec *spec = &submission->spec;
+
+    return (struct demand){
+        .id = submission->first_job,
+        .user = submission->user,
+        .queue = spec->queue,
+        .scaling = spec->scaling,
+        .node_labels = spec->node_labels,
+        .priority = spec->priority,
+        .time_limit_ms = spec->time_limit_ms,
+        .preemptible = spec->preemptible.value,
+    };
+}

@@ -1,0 +1,238 @@
+/* attempt.c - one attempt as a whole: placed, prepared everywhere, started, stopped, judged. */
+#include "daemon/core/head/internal.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    PREPARE_LIMIT_MS = 5 * 60 * 1000,
+    SHORT_GRACE_MS = 10 * 1000,
+};
+
+struct attempt_id attempt_id_of(const struct attempt *attempt)
+{
+    return (struct attempt_id){attempt->job_id, attempt->job->uid, attempt->number};
+}
+
+void attempt_record_free(struct attempt *attempt)
+{
+    if (attempt)
+        arena_free(&attempt->arena);
+    free(attempt);
+}
+
+/* Join the sites to their nodes, and index the workers by rank. */
+static void make_live(struct head *head, struct attempt *attempt)
+{
+    for (size_t i = 0; i < attempt->site_count; i++)
+        attempt->world_size += attempt->sites[i].worker_count;
+    attempt->ranks = arena_alloc(&attempt->arena, attempt->world_size, sizeof *attempt->ranks);
+
+    for (size_t i = 0, rank = 0; i < attempt->site_count; i++) {
+        struct site *site = &attempt->sites[i];
+
+        site->attempt = attempt;
+        site->node = head_node(head, site->node_name);
+        if (!site->node) {
+            site->node = node_add(head, site->node_name);
+            site->node->forgotten = true;
+        }
+        DL_APPEND(site->node->sites, site);
+        for (size_t k = 0; k < site->worker_count; k++) {
+            site->workers[k].site = site;
+            attempt->ranks[rank++] = &site->workers[k];
+        }
+    }
+    DL_APPEND(head->live, attempt);
+    head->live_count++;
+}
+
+static void add_worker(struct attempt *attempt, const struct placed_worker *placed, int64_t rank)
+{
+    struct arena *arena = &attempt->arena;
+    struct node *node = placed->node_owner;
+    struct site *site = attempt->site_count ? &attempt->sites[attempt->site_count - 1] : NULL;
+
+    if (!site || site->node != node) {
+        site = ARENA_APPEND(arena, attempt->sites, attempt->site_count);
+        site->node = node;
+        site->node_name = arena_strdup(arena, node->name);
+        attempt->simulated |= node->info.simulated;
+    }
+    struct worker *worker = ARENA_APPEND(arena, site->workers, site->worker_count);
+    worker->rank = rank;
+    for (size_t i = 0; i < placed->gpus.count; i++) {
+        *ARENA_APPEND(arena, worker->gpus.items, worker->gpus.count) =
+            arena_strdup(arena, placed->gpus.items[i]);
+        *ARENA_APPEND(arena, worker->gpu_indices.items, worker->gpu_indices.count) =
+            node_gpu(&node->info, placed->gpus.items[i])->index;
+    }
+}
+
+static void order_sites(struct head *head, struct attempt *attempt)
+{
+    for (size_t i = 0; i < attempt->site_count; i++)
+        site_order(head, &attempt->sites[i]);
+}
+
+void attempt_begin(struct head *head, struct job *job, const struct decision *decision)
+{
+    struct attempt *attempt = xcalloc(1, sizeof *attempt);
+
+    *attempt = (struct attempt){
+        .job_id = job->id,
+        .number = ++job->attempts,
+        .placed = head->now.wall,
+        .shares_gpus = decision->shares_gpus,
+        .job = job,
+        .placed_at = head->now.steady,
+        .sites_changed = true,
+    };
+    attempt->checkpoint = arena_strdup(&attempt->arena, job->checkpoint);
+    for (size_t rank = 0; rank < decision->placement.worker_count; rank++)
+        add_worker(attempt, &decision->placement.workers[rank], (int64_t)rank);
+    attempt->links = scheduler_describe_links(job->scheduled, &attempt->arena);
+
+    if (job->attempt)
+        LL_PREPEND(head->replaced, job->attempt);
+    job->attempt = attempt;
+    job->queued = false;
+    make_live(head, attempt);
+    attempt_changed(head, attempt);
+    order_sites(head, attempt);
+    has_come(head, attempt->placed_at + PREPARE_LIMIT_MS);
+}
+
+void attempt_restore(struct head *head, struct job *job)
+{
+    struct attempt *attempt = job->attempt;
+    struct job_placement placement = {0};
+
+    /* The wait for a preparation and the grace period begin again, which is the safe side. */
+    attempt->placed_at = head->now.steady;
+    attempt->kill_at = head->now.steady + attempt->grace_ms;
+    attempt->started_at =
+        head->now.steady - (attempt->started ? greater(head->now.wall - attempt->started, 0) : 0);
+    make_live(head, attempt);
+    checkpoints_restore(head, attempt);
+
+    placement.workers = xcalloc(attempt->world_size, sizeof *placement.workers);
+    for (; placement.worker_count < attempt->world_size; placement.worker_count++) {
+        const struct worker *worker = attempt->ranks[placement.worker_count];
+        placement.workers[placement.worker_count] =
+            (struct placed_worker){.node = worker->site->node->scheduled, .gpus = worker->gpus};
+    }
+    scheduler_job_restore(head->scheduler, job->scheduled, &placement, attempt->started_at);
+    free(placement.workers);
+    if (attempt->ending)
+        scheduler_job_stopping(head->scheduler, job->scheduled);
+}
+
+bool attempt_stop(struct head *head, struct attempt *attempt, enum ending ending,
+                  const char *format, ...)
+{
+    const struct ending_rule *rule = ending_rule(ending);
+    bool first = !attempt->ending;
+    bool stands = first || (ending == ENDING_CANCELLED && attempt->ending != ENDING_CANCELLED) ||
+                  (rule->loss && ending_rule(attempt->ending)->own_fault);
+    int64_t grace_ms = attempt->job->terms->grace_period_ms;
+
+    if (stands) {
+        char reason[2048];
+        va_list arguments;
+
+        va_start(arguments, format);
+        vsnprintf(reason, sizeof reason, format, arguments);
+        va_end(arguments);
+        attempt->ending = ending;
+        attempt->reason = arena_strdup(&attempt->arena, reason);
+        attempt->hint = NULL;
+        if (!first)
+            attempt->cause = (struct cause_view){0};
+        attempt->job->state = JOB_STOPPING;
+        attempt_changed(head, attempt);
+    }
+    if (first)
+        scheduler_job_stopping(head->scheduler, attempt->job->scheduled);
+    /* One rank that ends badly in a graceful stop must not cut short the others' checkpoint. */
+    if (!rule->graceful && (stands || rule->loss))
+        grace_ms = lesser(grace_ms, SHORT_GRACE_MS);
+    if (first || head->now.steady + grace_ms < attempt->kill_at) {
+        attempt->grace_ms = grace_ms;
+        attempt->kill_at = head->now.steady + grace_ms;
+        attempt_changed(head, attempt);
+        order_sites(head, attempt);
+    }
+    return stands;
+}
+
+static bool all_sites_reached(const struct attempt *attempt, enum attempt_phase phase)
+{
+    for (size_t i = attempt->site_count; i-- > 0;)
+        if (attempt->sites[i].phase < phase && !attempt->sites[i].lost)
+            return false;
+    return true;
+}
+
+static void start(struct head *head, struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+
+    attempt->started = head->now.wall;
+    attempt->started_at = head->now.steady;
+    attempt->master_address = arena_strdup(&attempt->arena, attempt->sites[0].node->info.address);
+    if (!job->started)
+        job->started = head->now.wall;
+    if (attempt->commit && (!job->commit || strcmp(job->commit, attempt->commit) != 0)) {
+        if (job->commit)
+            job->code_changed_in = attempt->number;
+        job->commit = arena_strdup(&job->arena, attempt->commit);
+    }
+    attempt_changed(head, attempt);
+    order_sites(head, attempt);
+}
+
+/* The notice comes a grace period early, but takes no more than a tenth of a short limit. */
+static void check_time_limit(struct head *head, struct attempt *attempt)
+{
+    const struct job *job = attempt->job;
+    int64_t early = lesser(job->terms->grace_period_ms, job->time_limit_ms / 10);
+
+    if (job->time_limit_ms && has_come(head, attempt->started_at + job->time_limit_ms - early))
+        attempt_stop(head, attempt, ENDING_TIME_LIMIT, "reached its time limit of %s",
+                     text_duration(job->time_limit_ms).text);
+}
+
+void attempt_advance(struct head *head, struct attempt *attempt)
+{
+    if (!attempt_is_live(attempt))
+        return;
+    if (!attempt->ending && !attempt->started && all_sites_reached(attempt, PHASE_PREPARED)) {
+        start(head, attempt);
+        check_time_limit(head, attempt);
+    }
+    if (all_sites_reached(attempt, PHASE_ENDED)) {
+        attempt_judge(head, attempt);
+    } else if (!attempt->running && attempt->workers_up == attempt->world_size) {
+        attempt->running = attempt->sites_changed = true;
+        if (!attempt->ending)
+            attempt->job->state = JOB_RUNNING;
+        attempt_changed(head, attempt);
+    }
+}
+
+void attempt_check_deadlines(struct head *head, struct attempt *attempt)
+{
+    if (!attempt->ending && attempt->started) {
+        check_time_limit(head, attempt);
+        checkpoints_check(head, attempt, false);
+    } else if (!attempt->ending && has_come(head, attempt->placed_at + PREPARE_LIMIT_MS)) {
+        const struct site *late = attempt->sites;
+        while (late->phase >= PHASE_PREPARED && late < &attempt->sites[attempt->site_count - 1])
+            late++;
+        attempt_stop(head, attempt, ENDING_PREPARE_FAILED,
+                     "%s did not get ready in %s; a file system that the job uses may hang there",
+                     late->node_name, text_duration(PREPARE_LIMIT_MS).text);
+    }
+    attempt_advance(head, attempt);
+}

@@ -1,0 +1,87 @@
+/* effects.c - gather what the caller must save and send. */
+#include "daemon/core/head/internal.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define APPEND(head, list, count)                                                                  \
+    ARENA_APPEND(&(head)->effects_arena, (head)->effects.list, (head)->effects.count)
+
+void job_changed(struct head *head, struct job *job)
+{
+    job->revision++;
+    if (!job->changed)
+        *APPEND(head, jobs, job_count) = job;
+    job->changed = true;
+}
+
+void attempt_changed(struct head *head, struct attempt *attempt)
+{
+    if (!attempt->changed)
+        *APPEND(head, attempts, attempt_count) = attempt;
+    attempt->changed = true;
+    job_changed(head, attempt->job);
+}
+
+void node_changed(struct head *head, struct node *node)
+{
+    if (!node->changed)
+        *APPEND(head, nodes, node_count) = node;
+    node->changed = true;
+}
+
+struct order *order_node(struct head *head, const char *node, enum message_type type)
+{
+    struct order *order = APPEND(head, orders, order_count);
+
+    order->node = arena_strdup(&head->effects_arena, node);
+    order->message.type = type;
+    return order;
+}
+
+void note(struct head *head, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    *APPEND(head, notes.items, notes.count) = arena_strdup(&head->effects_arena, text);
+}
+
+bool has_come(struct head *head, int64_t at)
+{
+    if (at > head->now.steady)
+        head->due_at = lesser(head->due_at, at);
+    return at <= head->now.steady;
+}
+
+const struct head_effects *head_effects(const struct head *head)
+{
+    return &head->effects;
+}
+
+void head_effects_done(struct head *head)
+{
+    const struct head_effects *effects = &head->effects;
+
+    for (size_t i = 0; i < effects->attempt_count; i++)
+        effects->attempts[i]->changed = effects->attempts[i]->sites_changed = false;
+    for (struct attempt *attempt; (attempt = head->replaced);) {
+        head->replaced = attempt->next;
+        attempt_record_free(attempt);
+    }
+    for (size_t i = 0; i < effects->job_count; i++) {
+        effects->jobs[i]->changed = false;
+        if (job_state_is_final(effects->jobs[i]->state))
+            job_drop(head, effects->jobs[i]);
+    }
+    for (size_t i = 0; i < effects->node_count; i++) {
+        effects->nodes[i]->changed = false;
+        if (effects->nodes[i]->forgotten && !effects->nodes[i]->sites)
+            node_drop(head, effects->nodes[i]);
+    }
+    head->effects = (struct head_effects){0};
+    arena_free(&head->effects_arena);
+}

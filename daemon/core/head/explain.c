@@ -1,0 +1,190 @@
+/* explain.c - why a job waits, is slow or failed, worked out when someone asks. */
+#include "daemon/core/head/internal.h"
+#include "daemon/core/head/view.h"
+
+enum {
+    /* A share of the time that is worth drawing a conclusion from. */
+    NOTABLE_PERCENT = 15
+};
+
+/* A failure's reason may quote the job's command or output, which are not for everyone. */
+static const char *shown_reason(const struct attempt *attempt, const char *reason, bool private)
+{
+    if (private || !attempt || !attempt->ending || !ending_rule(attempt->ending)->own_fault)
+        return reason;
+    return "the job failed; its owner can see why";
+}
+
+static void explain_live(const struct attempt *attempt, bool private, struct arena *arena,
+                         struct wait_reason *reason)
+{
+    const struct site *away = NULL;
+
+    for (size_t i = 0; i < attempt->site_count && !away; i++)
+        if (!attempt->sites[i].node->connected && !attempt->sites[i].lost)
+            away = &attempt->sites[i];
+    if (attempt->ending) {
+        reason->code = ending_rule(attempt->ending)->code;
+        reason->summary = shown_reason(attempt, attempt->reason, private);
+    } else if (!attempt->running) {
+        reason->code = "starting";
+        reason->summary =
+            away ? arena_printf(arena, "starting, once %s is connected", away->node_name)
+                 : "starting";
+    }
+    for (size_t rank = 0; attempt->saw_stuck && rank < attempt->world_size; rank++) {
+        const struct worker *worker = attempt->ranks[rank];
+        if (!worker->status.stuck_pid)
+            continue;
+        reason->code = "stuck_process";
+        reason->summary = arena_printf(
+            arena,
+            "%s%spid %" PRId64 " of rank %zu on %s has outlasted SIGKILL, and holds its GPUs",
+            reason->summary ? reason->summary : "", reason->summary ? "; " : "",
+            worker->status.stuck_pid, rank, worker->site->node_name);
+        break;
+    }
+}
+
+static int64_t first_unfinished(const struct head *head, struct numbers ids)
+{
+    for (size_t i = 0; i < ids.count; i++) {
+        const struct job *job = head_job(head, ids.items[i]);
+        if (job && !job_state_is_final(job->state))
+            return job->id;
+    }
+    return 0;
+}
+
+static void wait_for_forerunner(int64_t id, struct arena *arena, struct wait_reason *reason)
+{
+    reason->code = "dependency";
+    reason->summary = arena_printf(arena, "waits for job %" PRId64 " to succeed", id);
+}
+
+void job_reason(struct head *head, const struct job *job, bool private, bool in_full,
+                struct arena *arena, struct wait_reason *reason)
+{
+    *reason = (struct wait_reason){0};
+    if (job_state_is_final(job->state)) {
+        reason->code = job->reason_code;
+        reason->summary = job->state == JOB_FAILED
+                              ? shown_reason(job->attempt, job->reason, private)
+                              : job->reason;
+    } else if (attempt_is_live(job->attempt)) {
+        explain_live(job->attempt, private, arena, reason);
+    } else if (job->held || job->doubted) {
+        reason->code = "held";
+        reason->summary = job->held ? "held" : "held: it is from a backup, and may have run since";
+        reason->advice = arena_printf(arena, "`trainctl release %" PRId64 "` lets it run", job->id);
+    } else if (job->terms->unmet) {
+        wait_for_forerunner(first_unfinished(head, job->terms->after), arena, reason);
+    } else if (job->retry_at) {
+        int64_t wait_ms = greater(job->retry_at - head->now.steady, 0);
+        reason->code = "backing_off";
+        reason->summary =
+            arena_printf(arena, "restarts in %s, since %" PRId64 " attempts ended at once",
+                         text_duration(wait_ms).text, job->quick_ends);
+        reason->starts_in_ms = (struct optional){true, wait_ms};
+    } else {
+        scheduler_explain(head->scheduler, job->scheduled, head->now.steady, in_full, arena,
+                          reason);
+    }
+}
+
+static void add_detail(struct explanation *explanation, struct arena *arena, const char *line)
+{
+    *ARENA_APPEND(arena, explanation->details.items, explanation->details.count) = line;
+}
+
+static void take_reason(const struct head *head, const struct wait_reason *reason,
+                        struct arena *arena, struct explanation *explanation)
+{
+    *explanation = (struct explanation){.summary = reason->summary, .advice = reason->advice};
+    for (size_t i = 0; i < reason->details.count; i++)
+        add_detail(explanation, arena, reason->details.items[i]);
+    if (reason->starts_in_ms.given)
+        explanation->estimated_start = head->now.wall + reason->starts_in_ms.value;
+}
+
+static void explain_pace(const struct attempt *attempt, struct arena *arena,
+                         struct explanation *explanation)
+{
+    int64_t spent[ACTIVITY_COUNT] = {0}, total = 0;
+    int share[ACTIVITY_COUNT];
+
+    for (size_t rank = 0; rank < attempt->world_size; rank++) {
+        const struct numbers *own = &attempt->ranks[rank]->spent_ms;
+        for (size_t i = 0; i < own->count && i < ACTIVITY_COUNT; i++) {
+            spent[i] += own->items[i];
+            total += own->items[i];
+        }
+    }
+    explanation->summary = "it is running";
+    if (!total)
+        return;
+    for (size_t i = 0; i < ACTIVITY_COUNT; i++)
+        share[i] = (int)((double)spent[i] * 100 / (double)total + 0.5);
+    add_detail(explanation, arena,
+               arena_printf(arena,
+                            "its ranks' time: %d%% computing, %d%% waiting for data, %d%% waiting "
+                            "for other ranks, %d%% checkpointing",
+                            share[ACTIVITY_COMPUTING], share[ACTIVITY_DATA], share[ACTIVITY_RANKS],
+                            share[ACTIVITY_CHECKPOINT]));
+    const char *straggler = describe_straggler(attempt, arena);
+    if (straggler) {
+        explanation->summary = straggler;
+        explanation->advice = "look at that rank's node, GPU and share of the data";
+    } else if (share[ACTIVITY_DATA] >= NOTABLE_PERCENT) {
+        explanation->summary =
+            arena_printf(arena, "%d%% of each step waits for data", share[ACTIVITY_DATA]);
+        explanation->advice = "give the loader more workers, or keep the data nearer";
+    } else if (share[ACTIVITY_CHECKPOINT] >= NOTABLE_PERCENT) {
+        explanation->summary =
+            arena_printf(arena, "%d%% of its time goes on checkpoints", share[ACTIVITY_CHECKPOINT]);
+        explanation->advice = "checkpoint less often, or to faster storage";
+    } else if (share[ACTIVITY_RANKS] >= NOTABLE_PERCENT) {
+        explanation->summary =
+            arena_printf(arena, "%d%% of each step waits for other ranks", share[ACTIVITY_RANKS]);
+        explanation->advice =
+            "do more work between collectives; `trainctl check` measures the links";
+    }
+}
+
+void explain_job(struct head *head, const struct job *job, bool private, struct arena *arena,
+                 struct explanation *explanation)
+{
+    const struct attempt *attempt = job->attempt;
+    struct wait_reason reason;
+
+    job_reason(head, job, private, true, arena, &reason);
+    take_reason(head, &reason, arena, explanation);
+    if (!explanation->summary && attempt_is_live(attempt))
+        explain_pace(attempt, arena, explanation);
+    if (!attempt || !private)
+        return;
+    if (job->state == JOB_PENDING && attempt->ended)
+        add_detail(
+            explanation, arena,
+            arena_printf(arena, "attempt %" PRId64 ": %s", attempt->number, attempt->reason));
+    if (!explanation->advice)
+        explanation->advice = attempt->hint;
+    struct strings remarks = job_remarks(job, arena);
+    for (size_t i = 0; i < remarks.count; i++)
+        if (!explanation->summary || strcmp(remarks.items[i], explanation->summary) != 0)
+            add_detail(explanation, arena, remarks.items[i]);
+}
+
+void explain_submission(struct head *head, const struct submission *submission, struct arena *arena,
+                        struct explanation *explanation)
+{
+    struct demand demand = demand_of_submission(submission);
+    int64_t forerunner = first_unfinished(head, submission->spec.after);
+    struct wait_reason reason = {0};
+
+    if (forerunner)
+        wait_for_forerunner(forerunner, arena, &reason);
+    else
+        scheduler_foresee(head->scheduler, &demand, head->now.steady, arena, &reason);
+    take_reason(head, &reason, arena, explanation);
+}

@@ -1,0 +1,126 @@
+/* head.h - the head's decisions: events in, effects out.
+ *
+ * The caller steps it with what arrived, then with HEAD_TICK, which is when jobs are placed. It
+ * saves what changed in one transaction, and only then sends. If it cannot save, it drops this
+ * state and restores a new one, as after a crash.
+ */
+#pragma once
+
+#include "daemon/core/head/state.h"
+
+struct head;
+
+struct moment {
+    int64_t steady, wall; /* milliseconds */
+};
+
+enum head_event_kind {
+    HEAD_TICK,        /* closing: start nothing more */
+    HEAD_AGENT_SAID,  /* node, local, message: HELLO, HEARTBEAT, STATUS or PROGRESS */
+    HEAD_UNREACHABLE, /* node: its connection is gone */
+    HEAD_REPORT,      /* report */
+    HEAD_LAST_LINES,  /* last_lines: before the status that ends their site */
+    HEAD_SUBMIT,      /* submission, from head_admit */
+    HEAD_RESUME,      /* submission, from head_admit; finished */
+    HEAD_CANCEL,      /* job, by */
+    HEAD_UPDATE,      /* update */
+    HEAD_DRAIN,       /* drain, by */
+    HEAD_UNDRAIN,     /* node */
+    HEAD_FORGET_NODE, /* node */
+    HEAD_CONFIGURE,   /* cluster, which must outlast its use */
+};
+
+/* What matters of one line of report_line.h. */
+struct report {
+    struct attempt_id id;
+    int64_t rank, round, time;
+    const char *checkpoint, *metrics, *error;
+};
+
+struct last_lines {
+    struct attempt_id id;
+    int64_t rank;
+    const char *text;
+    size_t length;
+};
+
+struct head_event {
+    enum head_event_kind kind;
+    struct moment now;
+    const char *node, *by;
+    bool local, closing;
+    int64_t job;
+    const struct message *message;
+    const struct report *report;
+    const struct last_lines *last_lines;
+    const struct submission *submission;
+    struct job *finished; /* as for head_restore_job, with its attempt if it has one */
+    const struct update *update;
+    const struct drain *drain;
+    const struct cluster_spec *cluster;
+};
+
+struct order {
+    const char *node;
+    /* A PREPARE lacks its spec and its key, which the caller adds for this job. */
+    struct message message;
+    const struct job *job;
+};
+
+struct committed_checkpoint {
+    const struct job *job;
+    const char *path, *metrics;
+    const char *node; /* one that can see it */
+};
+
+/* All that the steps since head_effects_done ask for. It is valid until then. */
+struct head_effects {
+    struct job **jobs;
+    size_t job_count;
+    struct attempt **attempts;
+    size_t attempt_count;
+    struct node **nodes; /* those that are `forgotten` leave the store */
+    size_t node_count;
+    struct committed_checkpoint *checkpoints;
+    size_t checkpoint_count;
+    struct order *orders;
+    size_t order_count;
+    struct strings notes; /* for the log */
+};
+
+/* The cluster must outlast its use. */
+struct head *head_new(const struct cluster_spec *cluster, int64_t next_job, struct moment now);
+void head_free(struct head *head);
+
+/* After head_new: every node, then every unfinished job in order of id, then head_restored. */
+void head_restore_node(struct head *head, const struct node *record);
+/* Takes over the job and its `attempt`. Each is from malloc, with its fields in its own arena. */
+void head_restore_job(struct head *head, const struct submission *submission, struct job *job);
+void head_restored(struct head *head);
+/* For a job of that form which the core did not take over. Accepts NULL. */
+void job_record_free(struct job *job);
+void attempt_record_free(struct attempt *attempt);
+
+/* Fill in what a submission leaves to the pool, and number its jobs unless first_job is given.
+ * Changes nothing in the head. Refuses one that is not allowed or, unless `any_nodes`, can never
+ * fit. */
+int head_admit(const struct head *head, struct submission *submission, bool any_nodes,
+               struct error *err);
+
+/* A refusal changes nothing. -ENOTCONN: that agent must say HELLO first. */
+int head_step(struct head *head, const struct head_event *event, struct error *err);
+const struct head_effects *head_effects(const struct head *head);
+/* Finished jobs leave memory here. */
+void head_effects_done(struct head *head);
+/* When the next HEAD_TICK is due, on the steady clock. */
+int64_t head_wake_time(const struct head *head);
+
+/* NULL once it has left memory. */
+struct job *head_job(const struct head *head, int64_t id);
+/* NULL unless that attempt is live. */
+struct attempt *head_attempt(const struct head *head, const struct attempt_id *id);
+struct node *head_node(const struct head *head, const char *name);
+/* Walk on with `next`, and with `hh.next`. Nodes that are `forgotten` are among them. */
+struct attempt *head_live_attempts(const struct head *head);
+struct node *head_nodes(const struct head *head);
+int64_t head_next_job(const struct head *head);

@@ -1,0 +1,140 @@
+/* internal.h - what the files of the head's core share. */
+#pragma once
+
+#include "common/memory.h"
+#include "common/text.h"
+#include "daemon/core/head/head.h"
+#include "daemon/core/scheduler/scheduler.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <utlist.h>
+
+struct head {
+    const struct cluster_spec *cluster;
+    struct scheduler *scheduler;
+    struct moment now;
+    int64_t next_job;
+    struct job *jobs;
+    struct terms *terms;
+    struct node *nodes;
+    struct attempt *live, *replaced;
+    struct job *backing_off, *finished;
+    size_t live_count;
+    int64_t due_at;           /* no deadline is earlier */
+    int64_t suspicious_until; /* most nodes fell silent, so the fault may be the head's */
+    struct head_effects effects;
+    struct arena effects_arena;
+};
+
+static inline int64_t lesser(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t greater(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* effects.c */
+void job_changed(struct head *head, struct job *job);
+void attempt_changed(struct head *head, struct attempt *attempt);
+void node_changed(struct head *head, struct node *node);
+/* Gives the order, for the caller to fill in. */
+struct order *order_node(struct head *head, const char *node, enum message_type type);
+void note(struct head *head, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Whether that time has come. If not, a tick is due then. */
+bool has_come(struct head *head, int64_t at);
+
+/* admit.c */
+struct terms *terms_for(struct head *head, const struct submission *submission);
+struct demand demand_of_job(const struct job *job);
+struct demand demand_of_submission(const struct submission *submission);
+
+/* jobs.c */
+void jobs_submit(struct head *head, const struct submission *submission);
+void job_resume(struct head *head, const struct submission *submission, struct job *job);
+void job_cancel(struct head *head, struct job *job, const char *by);
+int job_update(struct head *head, struct job *job, const struct update *update, struct error *err);
+/* Put it in the queue, or take it out, as its state asks. */
+void job_settle(struct head *head, struct job *job);
+void job_back_off(struct head *head, struct job *job, int64_t ms);
+void job_finish(struct head *head, struct job *job, enum job_state state, int64_t exit_code,
+                const char *reason_code, const char *reason);
+void jobs_check_deadlines(struct head *head);
+void job_drop(struct head *head, struct job *job);
+
+/* attempt.c */
+struct attempt_id attempt_id_of(const struct attempt *attempt);
+void attempt_begin(struct head *head, struct job *job, const struct decision *decision);
+void attempt_restore(struct head *head, struct job *job);
+/* The first ending stands, except that a loss excuses a failure and a cancel overrides all. Gives
+ * whether this one now stands. The caller goes on to attempt_advance. */
+bool attempt_stop(struct head *head, struct attempt *attempt, enum ending ending,
+                  const char *format, ...) PRINTF_LIKE(4, 5);
+/* Start or judge it, if its sites are ready for that. */
+void attempt_advance(struct head *head, struct attempt *attempt);
+void attempt_check_deadlines(struct head *head, struct attempt *attempt);
+
+/* site.c */
+/* Send the order that the site has yet to carry out, if there is one. */
+void site_order(struct head *head, struct site *site);
+void site_take_status(struct head *head, struct site *site, const struct attempt_status *status);
+void site_lose(struct head *head, struct site *site, const char *why);
+struct site *site_on_node(const struct node *node, const struct attempt_id *id);
+/* NULL unless that rank is the site's. */
+struct worker *site_worker(const struct site *site, int64_t rank);
+
+/* verdict.c */
+struct ending_rule {
+    const char *code;
+    bool own_fault; /* counts against max_failures */
+    bool loss;      /* excuses an own fault that it may have set off */
+    bool graceful;  /* gets the whole grace period */
+};
+const struct ending_rule *ending_rule(int64_t ending);
+void attempt_judge(struct head *head, struct attempt *attempt);
+
+/* cause.c */
+enum symptom symptom_of(const char *text, size_t length);
+/* Set the attempt's cause, reason and hint from what is known of its workers so far. */
+void attempt_find_cause(struct attempt *attempt);
+
+/* checkpoints.c */
+void attempt_take_report(struct head *head, struct attempt *attempt, const struct report *report);
+void checkpoints_restore(struct head *head, struct attempt *attempt);
+/* Stop the attempt if a checkpoint waits for some rank past the deadline, or at all if `at_end`. */
+void checkpoints_check(struct head *head, struct attempt *attempt, bool at_end);
+void checkpoints_free(struct attempt *attempt);
+
+/* progress.c */
+void site_take_progress(struct head *head, struct site *site,
+                        const struct attempt_progress *progress);
+/* NULL if no rank is steadily slower than the rest. */
+const char *describe_straggler(const struct attempt *attempt, struct arena *arena);
+
+/* nodes.c */
+int64_t heartbeat_ms(const struct head *head);
+struct node *node_add(struct head *head, const char *name);
+/* Open or close it to new workers, as its state asks. */
+void node_settle(struct head *head, struct node *node);
+void node_take_fault(struct head *head, struct node *node, const char *why);
+void node_drain(struct head *head, struct node *node, const struct drain *drain, const char *by);
+void node_undrain(struct head *head, struct node *node);
+void node_forget(struct head *head, struct node *node);
+void nodes_check_deadlines(struct head *head);
+void node_drop(struct head *head, struct node *node);
+void node_describe(struct head *head, struct node *node, const struct node_info *info,
+                   const struct gpu_info *known, size_t known_count);
+const struct gpu_info *node_gpu(const struct node_info *info, const char *uuid);
+
+/* reconcile.c */
+int agent_said(struct head *head, const struct head_event *event, struct error *err);
+void stale_attempts_free(struct node *node);
+
+/* explain.c and view.c */
+/* The summary is NULL for a job that simply runs. */
+void job_reason(struct head *head, const struct job *job, bool private, bool in_full,
+                struct arena *arena, struct wait_reason *reason);
+struct strings job_remarks(const struct job *job, struct arena *arena);

@@ -1,0 +1,284 @@
+/* jobs.c - a job between attempts: how it arrives, waits, is changed and finishes. */
+#include "daemon/core/head/internal.h"
+
+enum {
+    EXIT_CANCELLED = 128 + 15
+};
+
+static void job_add(struct head *head, const struct submission *submission, struct job *job)
+{
+    job->checkpoint = xstrdup(job->checkpoint);
+    job->terms = terms_for(head, submission);
+    job->terms->live_jobs++;
+    if (job->attempt)
+        job->attempt->job = job;
+    HASH_ADD(hh, head->jobs, id, sizeof job->id, job);
+
+    struct demand demand = demand_of_job(job);
+    job->scheduled = scheduler_job_add(head->scheduler, &demand, job);
+}
+
+void job_record_free(struct job *job)
+{
+    if (!job)
+        return;
+    attempt_record_free(job->attempt);
+    arena_free(&job->arena);
+    free(job);
+}
+
+void job_drop(struct head *head, struct job *job)
+{
+    struct terms *terms = job->terms;
+
+    HASH_DELETE(hh, head->jobs, job); /* NOLINT(clang-analyzer-core.NullDereference) */
+    if (attempt_is_live(job->attempt))
+        checkpoints_free(job->attempt);
+    free(job->checkpoint);
+    job_record_free(job);
+    if (--terms->live_jobs == 0) {
+        HASH_DELETE(hh, head->terms, terms);
+        arena_free(&terms->arena);
+        free(terms);
+    }
+}
+
+void job_settle(struct head *head, struct job *job)
+{
+    bool ready = job->state == JOB_PENDING && !attempt_is_live(job->attempt) && !job->held &&
+                 !job->doubted && !job->retry_at && !job->terms->unmet;
+
+    if (ready && !job->queued)
+        scheduler_job_wait(head->scheduler, job->scheduled, head->now.steady);
+    else if (!ready && job->queued)
+        scheduler_job_withdraw(head->scheduler, job->scheduled);
+    job->queued = ready;
+}
+
+/* A job that is not in memory has succeeded: had it not, these would have been cancelled. */
+static void await_forerunners(struct head *head, struct terms *terms)
+{
+    for (size_t i = 0; i < terms->after.count; i++) {
+        struct job *earlier = head_job(head, terms->after.items[i]);
+
+        if (!earlier || job_state_is_final(earlier->state))
+            continue;
+        *ARENA_APPEND(&earlier->arena, earlier->dependents.items, earlier->dependents.count) =
+            arena_strdup(&earlier->arena, terms->uid);
+        terms->unmet++;
+    }
+}
+
+void head_restore_job(struct head *head, const struct submission *submission, struct job *job)
+{
+    job_add(head, submission, job);
+    if (job->terms->live_jobs == 1 && !job->attempts)
+        await_forerunners(head, job->terms);
+    if (attempt_is_live(job->attempt))
+        attempt_restore(head, job);
+    job_settle(head, job);
+}
+
+static void take_settings(struct job *job, const struct submission *submission)
+{
+    const struct job_spec *spec = &submission->spec;
+
+    job->submission = arena_strdup(&job->arena, submission->uid);
+    job->name = arena_strdup(&job->arena, spec->name ? spec->name : "job");
+    job->queue = arena_strdup(&job->arena, spec->queue);
+    job->num_workers = spec->scaling.num_workers;
+    job->min_workers = spec->scaling.min_workers;
+    job->gpus = spec->scaling.gpus.value;
+    job->priority = spec->priority;
+    job->time_limit_ms = spec->time_limit_ms;
+}
+
+void jobs_submit(struct head *head, const struct submission *submission)
+{
+    await_forerunners(head, terms_for(head, submission));
+    for (int64_t i = 0; i < submission->job_count; i++) {
+        struct job *job = xcalloc(1, sizeof *job);
+
+        job->id = submission->first_job + i;
+        take_settings(job, submission);
+        job->uid = job->submission;
+        job->user = arena_strdup(&job->arena, submission->user);
+        job->run_dir = arena_printf(&job->arena, "%s/%" PRId64 "-%.8s", submission->spec.storage,
+                                    job->id, job->uid);
+        job->sweep = submission->spec.sweep_count ? submission->first_job : 0;
+        job->submitted = head->now.wall;
+        job->output_limit = head->cluster->output_limit;
+        job_add(head, submission, job);
+        job_changed(head, job);
+        job_settle(head, job);
+    }
+    head->next_job = submission->first_job + submission->job_count;
+}
+
+void job_resume(struct head *head, const struct submission *submission, struct job *job)
+{
+    take_settings(job, submission);
+    job->state = JOB_PENDING;
+    job->reason = job->reason_code = NULL;
+    job->exit_code = (struct optional){0};
+    job->ended = job->failures = job->quick_ends = job->losses = job->nodes_lost = 0;
+    job->held = job->doubted = false;
+    job_add(head, submission, job);
+    job_changed(head, job);
+    job_settle(head, job);
+}
+
+static void stop_backing_off(struct head *head, struct job *job)
+{
+    if (job->retry_at)
+        DL_DELETE(head->backing_off, job);
+    job->retry_at = 0;
+}
+
+void job_back_off(struct head *head, struct job *job, int64_t ms)
+{
+    if (has_come(head, head->now.steady + ms))
+        return;
+    job->retry_at = head->now.steady + ms;
+    DL_APPEND(head->backing_off, job);
+}
+
+void jobs_check_deadlines(struct head *head)
+{
+    struct job *job, *next;
+
+    DL_FOREACH_SAFE (head->backing_off, job, next) {
+        if (!has_come(head, job->retry_at))
+            continue;
+        stop_backing_off(head, job);
+        job_settle(head, job);
+    }
+}
+
+static void mark_finished(struct head *head, struct job *job, enum job_state state,
+                          int64_t exit_code, const char *reason_code, const char *reason)
+{
+    job->state = state;
+    job->exit_code = (struct optional){true, exit_code};
+    job->reason_code = reason_code;
+    job->reason = arena_strdup(&job->arena, reason);
+    job->ended = head->now.wall;
+    stop_backing_off(head, job);
+    job_settle(head, job);
+    scheduler_job_remove(head->scheduler, job->scheduled);
+    job->scheduled = NULL;
+    job_changed(head, job);
+    LL_PREPEND(head->finished, job);
+}
+
+static void tell_dependents(struct head *head, const struct job *earlier, struct terms *terms)
+{
+    bool succeeded = earlier->state == JOB_SUCCEEDED;
+    const char *reason =
+        arena_printf(&head->effects_arena, "it was to run after job %" PRId64 ", which %s",
+                     earlier->id, earlier->state == JOB_FAILED ? "failed" : "was cancelled");
+
+    if (succeeded && --terms->unmet > 0)
+        return;
+    for (int64_t i = 0; i < terms->job_count; i++) {
+        struct job *job = head_job(head, terms->first_job + i);
+
+        if (!job || job->terms != terms || job_state_is_final(job->state) ||
+            attempt_is_live(job->attempt))
+            continue;
+        if (succeeded)
+            job_settle(head, job);
+        else
+            mark_finished(head, job, JOB_CANCELLED, EXIT_CANCELLED, "dependency_failed", reason);
+    }
+}
+
+void job_finish(struct head *head, struct job *job, enum job_state state, int64_t exit_code,
+                const char *reason_code, const char *reason)
+{
+    mark_finished(head, job, state, exit_code, reason_code, reason);
+    /* A list and not recursion, since a chain of jobs may be long. */
+    for (const struct job *earlier; (earlier = head->finished);) {
+        head->finished = earlier->next;
+        for (size_t i = 0; i < earlier->dependents.count; i++) {
+            struct terms *terms;
+            HASH_FIND_STR(head->terms, earlier->dependents.items[i], terms);
+            if (terms)
+                tell_dependents(head, earlier, terms);
+        }
+    }
+}
+
+void job_cancel(struct head *head, struct job *job, const char *by)
+{
+    const char *reason = arena_printf(&head->effects_arena, "cancelled by %s", by);
+
+    if (!attempt_is_live(job->attempt)) {
+        job_finish(head, job, JOB_CANCELLED, EXIT_CANCELLED, "cancelled", reason);
+        return;
+    }
+    attempt_stop(head, job->attempt, ENDING_CANCELLED, "%s", reason);
+    attempt_advance(head, job->attempt);
+}
+
+static int check_update(const struct update *update, struct error *err)
+{
+    const struct optional *workers = &update->num_workers;
+
+    if (workers->given && (workers->value < 1 || workers->value > MAX_WORKERS_IN_JOB))
+        return error_set(err, EINVAL, "a job has 1 to %d workers", MAX_WORKERS_IN_JOB);
+    if (update->time_limit_ms.value < 0)
+        return error_set(err, EINVAL, "a time limit cannot be negative");
+    return 0;
+}
+
+int job_update(struct head *head, struct job *job, const struct update *update, struct error *err)
+{
+    struct demand demand = demand_of_job(job);
+    struct scaling_spec *scaling = &demand.scaling;
+    bool live = attempt_is_live(job->attempt);
+
+    if (check_update(update, err) < 0)
+        return error_result(err);
+    if (live && update->held.value)
+        return error_set(err, EBUSY, "job %" PRId64 " has started; only a waiting job can be held",
+                         job->id);
+    if (live && update->queue && strcmp(update->queue, job->queue) != 0)
+        return error_set(err, EBUSY, "job %" PRId64 " has started, so its queue cannot change",
+                         job->id);
+    if (update->queue)
+        demand.queue = update->queue;
+    if (update->priority.given)
+        demand.priority = update->priority.value;
+    if (update->time_limit_ms.given)
+        demand.time_limit_ms = update->time_limit_ms.value;
+    if (update->num_workers.given) {
+        scaling->num_workers = update->num_workers.value;
+        scaling->min_workers = lesser(scaling->min_workers, scaling->num_workers);
+    }
+    bool asks_anew = update->queue || update->num_workers.given;
+    if ((asks_anew || update->time_limit_ms.given) &&
+        scheduler_admit(head->scheduler, &demand, !asks_anew, err) < 0)
+        return error_result(err);
+
+    if (update->queue)
+        job->queue = arena_strdup(&job->arena, update->queue);
+    job->priority = demand.priority;
+    job->time_limit_ms = demand.time_limit_ms;
+    job->num_workers = scaling->num_workers;
+    job->min_workers = scaling->min_workers;
+    if (update->held.given) {
+        job->held = update->held.value;
+        job->doubted = false;
+    }
+    scheduler_job_update(head->scheduler, job->scheduled, &demand);
+    job_changed(head, job);
+    job_settle(head, job);
+    if (!live)
+        return 0;
+    if (update->num_workers.given && job->attempt->world_size != (size_t)job->num_workers)
+        attempt_stop(head, job->attempt, ENDING_RESIZED, "resized to %s",
+                     text_count(job->num_workers, "worker").text);
+    attempt_check_deadlines(head, job->attempt);
+    return 0;
+}

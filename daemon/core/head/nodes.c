@@ -1,0 +1,235 @@
+/* nodes.c - what a node has, and whether it may be given work: silence, faults and drains. */
+#include "daemon/core/head/internal.h"
+
+#include <stdio.h>
+
+enum {
+    LONGEST_HEARTBEAT_MS = 5000,
+    /* While the head suspects itself, a node may be silent this many timeouts. */
+    SUSPICIOUS_PATIENCE = 5,
+    SET_ASIDE_MS = 10 * 1000,
+    FAULTS_TO_DRAIN = 3,
+};
+
+int64_t heartbeat_ms(const struct head *head)
+{
+    return lesser(head->cluster->node_timeout_ms / 5, LONGEST_HEARTBEAT_MS);
+}
+
+struct node *node_add(struct head *head, const char *name)
+{
+    struct node *node = xcalloc(1, sizeof *node);
+
+    snprintf(node->name, sizeof node->name, "%s", name);
+    node->info = (struct node_info){.name = node->name, .address = ""};
+    node->heard_at = head->now.steady;
+    node->scheduled = scheduler_node_add(head->scheduler, name, node);
+    HASH_ADD_STR(head->nodes, name, node);
+    node_settle(head, node);
+    return node;
+}
+
+void node_drop(struct head *head, struct node *node)
+{
+    if (head->scheduler)
+        scheduler_node_remove(head->scheduler, node->scheduled);
+    HASH_DELETE(hh, head->nodes, node); /* NOLINT(clang-analyzer-core.NullDereference) */
+    stale_attempts_free(node);
+    arena_free(&node->arena);
+    free(node->drain_reason);
+    free(node->fault);
+    free(node);
+}
+
+const struct gpu_info *node_gpu(const struct node_info *info, const char *uuid)
+{
+    for (size_t i = 0; i < info->gpu_count; i++)
+        if (strcmp(info->gpus[i].uuid, uuid) == 0)
+            return &info->gpus[i];
+    return NULL;
+}
+
+static struct gpu_info copy_gpu(const struct gpu_info *gpu, struct arena *arena)
+{
+    struct gpu_info copy = *gpu;
+
+    copy.uuid = arena_strdup(arena, gpu->uuid);
+    copy.model = arena_strdup(arena, gpu->model);
+    copy.unusable = arena_strdup(arena, gpu->unusable);
+    return copy;
+}
+
+void node_describe(struct head *head, struct node *node, const struct node_info *info,
+                   const struct gpu_info *known, size_t known_count)
+{
+    struct arena arena = {0};
+    struct node_info copy = *info;
+
+    copy.name = node->name;
+    copy.address = arena_strdup(&arena, info->address);
+    copy.version = arena_strdup(&arena, info->version);
+    copy.gpu_trouble = arena_strdup(&arena, info->gpu_trouble);
+    copy.gpus = arena_alloc(&arena, info->gpu_count, sizeof *copy.gpus);
+    for (size_t i = 0; i < info->gpu_count; i++)
+        copy.gpus[i] = copy_gpu(&info->gpus[i], &arena);
+    copy.links.items = arena_alloc(&arena, info->links.count, sizeof *copy.links.items);
+    for (size_t i = 0; i < info->links.count; i++)
+        copy.links.items[i] = info->links.items[i];
+
+    node->missing = NULL;
+    node->missing_count = 0;
+    for (size_t i = 0; i < known_count && node->missing_count < MAX_GPUS_IN_NODE; i++)
+        if (!node_gpu(info, known[i].uuid))
+            *ARENA_APPEND(&arena, node->missing, node->missing_count) = copy_gpu(&known[i], &arena);
+
+    arena_free(&node->arena);
+    node->arena = arena;
+    node->info = copy;
+    scheduler_node_describe(head->scheduler, node->scheduled, &node->info);
+}
+
+void head_restore_node(struct head *head, const struct node *record)
+{
+    struct node *node = node_add(head, record->info.name);
+
+    node->local = record->local;
+    node->drain_reason = xstrdup(record->drain_reason);
+    node_describe(head, node, &record->info, record->missing, record->missing_count);
+}
+
+void node_settle(struct head *head, struct node *node)
+{
+    const char *why = node->forgotten      ? "has left the pool"
+                      : node->down         ? "is down"
+                      : !node->connected   ? "is not connected"
+                      : node->drain_reason ? "is drained"
+                      : node->fault        ? "is set aside after a fault"
+                      : node->stale        ? "is still stopping old workers"
+                                           : NULL;
+
+    scheduler_node_close(head->scheduler, node->scheduled, why);
+}
+
+static void lose_sites(struct head *head, struct node *node, const char *why)
+{
+    struct site *site, *next;
+
+    node->connected = false;
+    DL_FOREACH_SAFE (node->sites, site, next) {
+        site_lose(head, site, why);
+        attempt_advance(head, site->attempt);
+    }
+}
+
+void node_forget(struct head *head, struct node *node)
+{
+    node->forgotten = true;
+    node_changed(head, node);
+    lose_sites(head, node, "was removed from the pool");
+    note(head, "node %s was removed from the pool", node->name);
+}
+
+void head_restored(struct head *head)
+{
+    for (struct node *node = head->nodes; node; node = node->hh.next)
+        if (node->forgotten)
+            node_forget(head, node);
+}
+
+static void set_drain_reason(struct head *head, struct node *node, char *reason)
+{
+    free(node->drain_reason);
+    node->drain_reason = reason;
+    node_changed(head, node);
+}
+
+void node_take_fault(struct head *head, struct node *node, const char *why)
+{
+    /* Attempts that were placed together fail together, and that is one fault. */
+    if (node->fault || node->drain_reason)
+        return;
+    note(head, "node %s could not start a job: %s", node->name, why);
+    if (++node->faults >= FAULTS_TO_DRAIN) {
+        set_drain_reason(head, node, xasprintf("jobs keep failing to start: %s", why));
+    } else {
+        node->fault = xasprintf("a job failed to start: %s", why);
+        node->retry_at = head->now.steady + SET_ASIDE_MS;
+        has_come(head, node->retry_at);
+    }
+    node_settle(head, node);
+}
+
+static void clear_fault(struct node *node)
+{
+    free(node->fault);
+    node->fault = NULL;
+}
+
+void node_drain(struct head *head, struct node *node, const struct drain *drain, const char *by)
+{
+    struct site *site, *next;
+
+    if (drain->reason || !node->drain_reason)
+        set_drain_reason(head, node,
+                         drain->reason ? xasprintf("%.1000s", drain->reason)
+                                       : xasprintf("drained by %s", by));
+    note(head, "node %s was drained by %s", node->name, by);
+    if (!drain->evict)
+        return;
+    DL_FOREACH_SAFE (node->sites, site, next) {
+        if (site->phase != PHASE_ENDED)
+            attempt_stop(head, site->attempt, ENDING_EVICTED, "evicted from %s: %s", node->name,
+                         node->drain_reason);
+        attempt_advance(head, site->attempt);
+    }
+}
+
+void node_undrain(struct head *head, struct node *node)
+{
+    set_drain_reason(head, node, NULL);
+    clear_fault(node);
+    node->faults = 0;
+    node->missing_count = 0;
+    order_node(head, node->name, MSG_RECHECK);
+}
+
+static void suspect_self_if_most_are_silent(struct head *head)
+{
+    int64_t timeout_ms = head->cluster->node_timeout_ms;
+    size_t up = 0, silent = 0;
+
+    for (const struct node *node = head->nodes; node; node = node->hh.next) {
+        if (node->down || node->forgotten)
+            continue;
+        up++;
+        silent += head->now.steady - node->heard_at > timeout_ms / 2;
+    }
+    if (silent < 2 || silent * 2 <= up)
+        return;
+    if (head->now.steady >= head->suspicious_until)
+        note(head,
+             "%zu of %zu nodes fell silent together; waiting longer, in case the fault is here",
+             silent, up);
+    head->suspicious_until = head->now.steady + timeout_ms;
+}
+
+void nodes_check_deadlines(struct head *head)
+{
+    suspect_self_if_most_are_silent(head);
+    int64_t patience_ms = head->cluster->node_timeout_ms *
+                          (has_come(head, head->suspicious_until) ? 1 : SUSPICIOUS_PATIENCE);
+
+    for (struct node *node = head->nodes; node; node = node->hh.next) {
+        if (node->fault && has_come(head, node->retry_at)) {
+            clear_fault(node);
+            node_settle(head, node);
+        }
+        if (node->down || node->forgotten || !has_come(head, node->heard_at + patience_ms))
+            continue;
+        node->down = true;
+        note(head, "node %s is down: it has been silent for %s", node->name,
+             text_duration(head->now.steady - node->heard_at).text);
+        lose_sites(head, node, "went down");
+        node_settle(head, node);
+    }
+}

@@ -1,0 +1,205 @@
+/* reconcile.c - bring what an agent says that it runs in line with what the head has decided.
+ *
+ * An attempt that the head no longer awaits from a node is stale there. It is killed at once, and
+ * the node gets no new worker until it has ended, since its GPUs already count as free.
+ */
+#include "config/config.h"
+#include "daemon/core/head/internal.h"
+
+void stale_attempts_free(struct node *node)
+{
+    for (struct stale_attempt *stale; (stale = node->stale);) {
+        node->stale = stale->next;
+        free(stale->uid);
+        free(stale);
+    }
+}
+
+static void order_kill(struct head *head, const struct node *node,
+                       const struct stale_attempt *stale)
+{
+    order_node(head, node->name, MSG_STOP)->message.stop.id = (struct attempt_id){
+        stale->job, arena_strdup(&head->effects_arena, stale->uid), stale->attempt};
+}
+
+static void take_stale(struct head *head, struct node *node, const struct attempt_status *status)
+{
+    const struct attempt_id *id = &status->id;
+    struct stale_attempt **link = &node->stale;
+
+    while (*link && ((*link)->job != id->job || (*link)->attempt != id->attempt ||
+                     strcmp((*link)->uid, id->uid) != 0))
+        link = &(*link)->next;
+
+    if (status->phase == PHASE_ENDED)
+        order_node(head, node->name, MSG_RELEASE)->message.attempt_id =
+            (struct attempt_id){id->job, arena_strdup(&head->effects_arena, id->uid), id->attempt};
+    if (status->phase == PHASE_ENDED || status->phase == PHASE_UNKNOWN) {
+        struct stale_attempt *stale = *link;
+        if (!stale)
+            return;
+        *link = stale->next;
+        free(stale->uid);
+        free(stale);
+    } else if (!*link) {
+        *link = xcalloc(1, sizeof **link);
+        **link = (struct stale_attempt){id->job, id->attempt, xstrdup(id->uid), NULL};
+        order_kill(head, node, *link);
+        note(head,
+             "node %s still has job %" PRId64 " attempt %" PRId64 ", which is over; killing it",
+             node->name, id->job, id->attempt);
+    }
+    node_settle(head, node);
+}
+
+static void take_status(struct head *head, struct node *node, const struct attempt_status *status)
+{
+    struct site *site = site_on_node(node, &status->id);
+
+    if (!site || site->lost) {
+        take_stale(head, node, status);
+        return;
+    }
+    site_take_status(head, site, status);
+    attempt_advance(head, site->attempt);
+}
+
+/* Indices shift when a GPU vanishes, and a broken GPU moves its job. */
+static void review_gpus(struct head *head, struct site *site)
+{
+    struct attempt *attempt = site->attempt;
+
+    for (struct worker *worker = site->workers; worker < site->workers + site->worker_count;
+         worker++) {
+        for (size_t i = 0; i < worker->gpus.count; i++) {
+            const struct gpu_info *gpu = node_gpu(&site->node->info, worker->gpus.items[i]);
+            if (!gpu)
+                continue;
+            worker->gpu_indices.items[i] = gpu->index;
+            if (gpu->broken &&
+                attempt_stop(head, attempt, ENDING_GPU_BROKEN, "GPU %" PRId64 " on %s failed: %s",
+                             gpu->index, site->node_name,
+                             gpu->unusable ? gpu->unusable : "no detail"))
+                attempt->cause =
+                    (struct cause_view){.rank = {true, worker->rank}, .node = site->node_name};
+        }
+    }
+}
+
+static void describe_anew(struct head *head, struct node *node, const struct node_info *info)
+{
+    struct gpu_info *known = NULL;
+    size_t count = 0;
+
+    /* A simulated node has what its file now says, and misses nothing. */
+    if (!info->simulated && !node->info.simulated) {
+        for (size_t i = 0; i < node->info.gpu_count; i++)
+            *ARENA_APPEND(&head->effects_arena, known, count) = node->info.gpus[i];
+        for (size_t i = 0; i < node->missing_count; i++)
+            *ARENA_APPEND(&head->effects_arena, known, count) = node->missing[i];
+    }
+    node_describe(head, node, info, known, count);
+    node_changed(head, node);
+}
+
+static void reconcile(struct head *head, struct node *node, const struct hello *hello)
+{
+    struct site *site, *next;
+
+    stale_attempts_free(node);
+    for (size_t i = 0; i < hello->attempt_count; i++) {
+        site = site_on_node(node, &hello->attempts[i].id);
+        if (!site || site->lost)
+            take_stale(head, node, &hello->attempts[i]);
+    }
+    DL_FOREACH_SAFE (node->sites, site, next) {
+        const struct attempt_status unknown = {.phase = PHASE_UNKNOWN}, *status = &unknown;
+
+        if (site->lost)
+            continue;
+        for (size_t i = 0; i < hello->attempt_count; i++)
+            if (hello->attempts[i].id.job == site->attempt->job_id &&
+                site_on_node(node, &hello->attempts[i].id) == site)
+                status = &hello->attempts[i];
+        review_gpus(head, site);
+        site_take_status(head, site, status);
+        if (status != &unknown)
+            site_order(head, site);
+        attempt_advance(head, site->attempt);
+    }
+}
+
+static int check_node(const struct node_info *info, struct error *err)
+{
+    if (!node_name_is_valid(info->name))
+        return error_set(err, EINVAL, "'%.100s' cannot name a node", info->name);
+    if (info->gpu_count > MAX_GPUS_IN_NODE)
+        return error_set(err, EINVAL, "%s has %zu GPUs; the limit is %d", info->name,
+                         info->gpu_count, MAX_GPUS_IN_NODE);
+    if ((info->links.count && info->links.count != info->gpu_count * info->gpu_count) ||
+        info->cpus < 0 || info->memory < 0 || info->max_workers < 0)
+        return error_set(err, EINVAL, "%s describes itself with impossible numbers", info->name);
+    for (size_t i = 0; i < info->gpu_count; i++)
+        if (node_gpu(info, info->gpus[i].uuid) != &info->gpus[i])
+            return error_set(err, EINVAL, "%s lists one GPU twice", info->name);
+    return 0;
+}
+
+static int take_hello(struct head *head, const struct head_event *event, struct error *err)
+{
+    const struct hello *hello = &event->message->hello;
+
+    if (check_node(&hello->node, err) < 0)
+        return error_result(err);
+    struct node *node = head_node(head, hello->node.name);
+    if (!node)
+        node = node_add(head, hello->node.name);
+    if (!node->connected)
+        note(head, "node %s is connected, with %s%s", node->name,
+             text_count((int64_t)hello->node.gpu_count, "GPU").text,
+             hello->node.simulated ? " (simulated)" : "");
+    node->connected = true;
+    node->down = node->forgotten = false;
+    node->local = event->local;
+    node->heard_at = head->now.steady;
+    describe_anew(head, node, &hello->node);
+    order_node(head, node->name, MSG_WELCOME)->message.welcome.heartbeat_ms = heartbeat_ms(head);
+    reconcile(head, node, hello);
+    node_settle(head, node);
+    return 0;
+}
+
+/* An order that has gone unanswered for a whole heartbeat is given again. */
+static void take_heartbeat(struct head *head, struct node *node)
+{
+    for (struct site *site = node->sites; site; site = site->next) {
+        if (site->overdue)
+            site_order(head, site);
+        site->overdue = true;
+    }
+    for (const struct stale_attempt *stale = node->stale; stale; stale = stale->next)
+        order_kill(head, node, stale);
+}
+
+int agent_said(struct head *head, const struct head_event *event, struct error *err)
+{
+    const struct message *message = event->message;
+
+    if (message->type == MSG_HELLO)
+        return take_hello(head, event, err);
+    struct node *node = head_node(head, event->node);
+    if (!node || !node->connected)
+        return error_set(err, ENOTCONN, "%s has not said hello", event->node);
+    node->heard_at = head->now.steady;
+
+    if (message->type == MSG_STATUS) {
+        take_status(head, node, &message->attempt_status);
+    } else if (message->type == MSG_PROGRESS) {
+        struct site *site = site_on_node(node, &message->attempt_progress.id);
+        if (site && !site->lost)
+            site_take_progress(head, site, &message->attempt_progress);
+    } else if (message->type == MSG_HEARTBEAT) {
+        take_heartbeat(head, node);
+    }
+    return 0;
+}

@@ -1,0 +1,210 @@
+/* site.c - an attempt on one node: the orders that it gets, and what its status means. */
+#include "daemon/core/head/internal.h"
+
+struct site *site_on_node(const struct node *node, const struct attempt_id *id)
+{
+    for (struct site *site = node->sites; site; site = site->next)
+        if (site->attempt->job_id == id->job && site->attempt->number == id->attempt &&
+            strcmp(site->attempt->job->uid, id->uid) == 0)
+            return site;
+    return NULL;
+}
+
+struct worker *site_worker(const struct site *site, int64_t rank)
+{
+    int64_t local_rank = rank - site->workers[0].rank;
+
+    return local_rank >= 0 && (size_t)local_rank < site->worker_count ? &site->workers[local_rank]
+                                                                      : NULL;
+}
+
+static void order_prepare(struct head *head, const struct site *site)
+{
+    const struct attempt *attempt = site->attempt;
+    const struct job *job = attempt->job;
+    struct order *order = order_node(head, site->node_name, MSG_PREPARE);
+    struct worker_plan *plans =
+        arena_alloc(&head->effects_arena, site->worker_count, sizeof *plans);
+
+    for (size_t i = 0; i < site->worker_count; i++)
+        plans[i] = (struct worker_plan){site->workers[i].rank, site->workers[i].gpus};
+    order->job = job;
+    order->message.prepare = (struct prepare){
+        .id = attempt_id_of(attempt),
+        .user = job->user,
+        .run_dir = job->run_dir,
+        .run_dir_must_be_shared = job->terms->named_storage || attempt->checkpoint,
+        .checkpoint = attempt->checkpoint,
+        .world_size = (int64_t)attempt->world_size,
+        .node_rank = site - attempt->sites,
+        .num_nodes = (int64_t)attempt->site_count,
+        .output_limit = job->output_limit,
+        .workers = plans,
+        .worker_count = site->worker_count,
+    };
+}
+
+void site_order(struct head *head, struct site *site)
+{
+    const struct attempt *attempt = site->attempt;
+
+    site->overdue = false;
+    if (site->lost || site->phase == PHASE_ENDED || !site->node->connected)
+        return;
+    if (attempt->ending) {
+        struct stop *stop = &order_node(head, site->node_name, MSG_STOP)->message.stop;
+        stop->id = attempt_id_of(attempt);
+        stop->grace_ms = greater(attempt->kill_at - head->now.steady, 0);
+        if (attempt->ending == ENDING_HUNG)
+            stop->stack_rank = attempt->cause.rank;
+    } else if (!attempt->started && site->phase < PHASE_PREPARED) {
+        order_prepare(head, site);
+    } else if (attempt->started && site->phase < PHASE_RUNNING) {
+        order_node(head, site->node_name, MSG_START)->message.start =
+            (struct start){attempt_id_of(attempt), attempt->master_address, attempt->master_port,
+                           attempt->collective_port};
+    }
+}
+
+static void release_worker(struct head *head, struct worker *worker)
+{
+    if (!worker->released)
+        scheduler_job_release_worker(head->scheduler, worker->site->attempt->job->scheduled,
+                                     (size_t)worker->rank, head->now.steady);
+    worker->released = true;
+}
+
+void site_lose(struct head *head, struct site *site, const char *why)
+{
+    struct attempt *attempt = site->attempt;
+
+    if (site->lost || site->phase == PHASE_ENDED)
+        return;
+    site->lost = true;
+    for (size_t i = 0; i < site->worker_count; i++) {
+        if (site->workers[i].status.state == WORKER_EXITED)
+            continue;
+        if (attempt_stop(head, attempt, attempt->started ? ENDING_NODE_LOST : ENDING_FORGOTTEN,
+                         "node %s %s", site->node_name, why))
+            attempt->cause.node = site->node_name;
+        return;
+    }
+}
+
+static void lose_worker(struct head *head, const struct worker *worker, const char *what)
+{
+    struct attempt *attempt = worker->site->attempt;
+
+    if (attempt_stop(head, attempt, ENDING_WORKER_LOST, "rank %" PRId64 " on %s %s", worker->rank,
+                     worker->site->node_name, what))
+        attempt->cause =
+            (struct cause_view){.rank = {true, worker->rank}, .node = worker->site->node_name};
+}
+
+static bool is_up(const struct worker_status *status)
+{
+    return status->pid || status->state > WORKER_RUNNING;
+}
+
+static void take_worker(struct head *head, struct worker *worker,
+                        const struct worker_status *status)
+{
+    struct attempt *attempt = worker->site->attempt;
+    struct worker_status before = worker->status;
+
+    if (before.state > WORKER_RUNNING) {
+        worker->status.gone |= status->gone;
+        worker->status.stuck_pid = worker->status.gone ? 0 : status->stuck_pid;
+        return;
+    }
+    if (status->state < before.state || (before.pid && !is_up(status)))
+        return;
+    worker->status = *status;
+    worker->status.error = arena_strdup(&attempt->arena, status->error);
+    if (status->pid)
+        worker->pid = status->pid;
+    attempt->workers_up += is_up(status) && !is_up(&before);
+
+    if (status->state == WORKER_LOST) {
+        lose_worker(head, worker, "was lost: its shim ended and left no record");
+    } else if (status->state == WORKER_EXITED && status->asked && !attempt->ending) {
+        lose_worker(head, worker, "was stopped by its node");
+    } else if (status->state == WORKER_EXITED && !status->asked && status->exit_code &&
+               attempt_stop(head, attempt, ENDING_WORKER_FAILED, "a worker failed")) {
+        attempt_find_cause(attempt);
+    }
+}
+
+/* The agent has no record of it, so none of its processes is there. */
+static void take_unknown(struct head *head, struct site *site)
+{
+    struct attempt *attempt = site->attempt;
+
+    if (!attempt->started && !attempt->ending) {
+        site->phase = PHASE_UNKNOWN;
+        site_order(head, site);
+    } else if (attempt->running || site->phase >= PHASE_RUNNING) {
+        site_lose(head, site, "came back with no record of its workers");
+    } else {
+        site->phase = PHASE_ENDED;
+        attempt_stop(head, attempt, ENDING_FORGOTTEN, "the agent on %s restarted before it began",
+                     site->node_name);
+    }
+}
+
+static void take_error(struct head *head, struct site *site, const struct attempt_status *status)
+{
+    struct attempt *attempt = site->attempt;
+
+    if (status->node_fault)
+        node_take_fault(head, site->node, status->error);
+    if (attempt_stop(head, attempt, status->node_fault ? ENDING_NODE_FAULT : ENDING_PREPARE_FAILED,
+                     "could not start on %s: %s", site->node_name, status->error))
+        attempt->cause.node = site->node_name;
+}
+
+/* One process that will not die must not hold the GPUs of the workers that did. */
+static void release_around_stuck_workers(struct head *head, struct attempt *attempt)
+{
+    for (size_t rank = 0; rank < attempt->world_size; rank++)
+        if (attempt->ranks[rank]->status.gone)
+            release_worker(head, attempt->ranks[rank]);
+}
+
+void site_take_status(struct head *head, struct site *site, const struct attempt_status *status)
+{
+    struct attempt *attempt = site->attempt;
+
+    if (site->phase == PHASE_ENDED)
+        return;
+    if (status->phase == PHASE_UNKNOWN) {
+        take_unknown(head, site);
+        return;
+    }
+    if (status->phase < site->phase)
+        return;
+    site->phase = (enum attempt_phase)status->phase;
+    attempt->job->doubted = false;
+    if (site->phase == PHASE_RUNNING)
+        site->node->faults = 0;
+    if (site == attempt->sites && site->phase == PHASE_PREPARED && !attempt->started) {
+        attempt->master_port = status->master_port;
+        attempt->collective_port = status->collective_port;
+        attempt->commit = arena_strdup(&attempt->arena, status->commit);
+    }
+    if (status->error && site->phase == PHASE_ENDED)
+        take_error(head, site, status);
+
+    for (size_t i = 0; i < status->worker_count; i++) {
+        struct worker *worker = site_worker(site, status->workers[i].rank);
+        if (worker)
+            take_worker(head, worker, &status->workers[i]);
+        attempt->saw_stuck |= status->workers[i].stuck_pid != 0;
+    }
+    for (size_t i = 0; site->phase == PHASE_ENDED && !attempt->ending && i < site->worker_count;
+         i++)
+        if (site->workers[i].status.state != WORKER_EXITED)
+            lose_worker(head, &site->workers[i], "was not started by its node");
+    if (attempt->saw_stuck)
+        release_around_stuck_workers(head, attempt);
+}

@@ -1,0 +1,215 @@
+/* state.h - what the head knows: nodes, unfinished jobs, and their latest attempts.
+ *
+ * In each struct, the fields before "Not stored" are its record in the store. The rest are
+ * rebuilt after a restart, from those records and from each agent's HELLO. Stored times are of the
+ * wall clock and only for people; fields that end in _at are of the steady clock.
+ */
+#pragma once
+
+#include "common/arena.h"
+#include "proto/message.h"
+
+#include <uthash.h>
+
+/* One request to run something: a job, a sweep, or a job that is resumed. */
+struct submission {
+    const char *uid;
+    const char *user;
+    int64_t first_job, job_count;
+    bool named_storage; /* by the job or the pool, so it is meant to be shared */
+    struct job_spec spec;
+};
+
+/* The part of a submission that decisions need. Commands and environments stay in the store. */
+struct terms {
+    const char *uid;
+    int64_t first_job, job_count;
+    bool named_storage, preemptible;
+    struct scaling_spec scaling;
+    struct failure_spec failure;
+    struct strings node_labels;
+    struct numbers after;
+    int64_t grace_period_ms, checkpoint_deadline_ms, on_time_limit, max_parallel;
+
+    size_t live_jobs;
+    size_t unmet; /* jobs of `after` that have not finished */
+    struct arena arena;
+    UT_hash_handle hh;
+};
+
+/* What a worker's last lines say of its end. */
+enum symptom {
+    SYMPTOM_NONE,
+    SYMPTOM_EXCEPTION,
+    SYMPTOM_PEER_GONE, /* an error that another rank's end set off */
+    SYMPTOM_CUDA_MEMORY,
+    SYMPTOM_HOST_MEMORY,
+    SYMPTOM_DISK_FULL,
+    SYMPTOM_NO_COMMAND,
+    SYMPTOM_GPU_IDS,
+};
+
+struct worker {
+    int64_t rank, pid;
+    struct strings gpus;
+    struct numbers gpu_indices;
+    int64_t steps;
+    struct numbers spent_ms;
+
+    /* Not stored. */
+    struct site *site;
+    struct worker_status status;
+    struct worker_progress progress;
+    enum symptom symptom;
+    int64_t round;
+    bool released;
+};
+
+/* An attempt's share of one node. */
+struct site {
+    const char *node_name;
+    struct worker *workers;
+    size_t worker_count;
+
+    /* Not stored. */
+    struct attempt *attempt;
+    struct node *node; /* NULL once the attempt has ended */
+    enum attempt_phase phase;
+    bool lost;                /* nothing more is awaited from it */
+    bool overdue;             /* its order has gone unanswered for a heartbeat */
+    struct site *prev, *next; /* on its node */
+};
+
+/* Why an attempt stops. Stored as numbers, so only appended. */
+enum ending {
+    ENDING_NONE,
+    ENDING_WORKER_FAILED,
+    ENDING_PREPARE_FAILED,
+    ENDING_HUNG,
+    ENDING_CHECKPOINT_FAILED,
+    ENDING_NODE_LOST,
+    ENDING_WORKER_LOST,
+    ENDING_GPU_BROKEN,
+    ENDING_NODE_FAULT,
+    ENDING_FORGOTTEN,
+    ENDING_CANCELLED,
+    ENDING_TIME_LIMIT,
+    ENDING_EVICTED,
+    ENDING_PREEMPTED,
+    ENDING_RESIZED,
+    ENDING_SUCCEEDED,
+};
+
+/* A checkpoint for which some rank has given a part, and not every rank has reached its round. */
+struct open_checkpoint {
+    int64_t round;
+    char *name;
+    char *metrics; /* rank 0's; NULL until it gives its part */
+
+    /* Not stored. */
+    int64_t opened_at;
+    size_t ranks_behind;
+};
+
+/* The first error that a worker reported of itself. */
+struct reported_error {
+    int64_t rank, time;
+    const char *text; /* NULL if there is none */
+};
+
+struct attempt {
+    int64_t job_id, number;
+    int64_t placed, started, ended;
+    bool running;           /* every worker has been seen with its pid */
+    const char *checkpoint; /* from which it began */
+    const char *commit, *links;
+    bool shares_gpus, simulated;
+    const char *master_address;
+    int64_t master_port, collective_port;
+    int64_t ending; /* enum ending */
+    const char *reason, *hint;
+    int64_t grace_ms;
+    struct cause_view cause;
+    struct reported_error error;
+    int64_t committed_round;
+    struct open_checkpoint *open; /* by round; from malloc while the attempt is live */
+    size_t open_count;
+    /* Stored apart, since they are many and seldom change. */
+    struct site *sites;
+    size_t site_count;
+
+    /* Not stored. */
+    struct job *job;
+    struct worker **ranks;
+    size_t world_size, workers_up;
+    int64_t placed_at, started_at, kill_at;
+    bool saw_stuck; /* a process has outlasted SIGKILL */
+    bool changed, sites_changed;
+    struct arena arena;
+    struct attempt *prev, *next; /* among those that are live, or those to be freed */
+};
+
+struct job {
+    int64_t id, revision;
+    const char *uid, *submission;
+    const char *name, *user, *queue, *run_dir;
+    int64_t sweep;
+    int64_t state;                    /* enum job_state; pending until its workers are up */
+    const char *reason, *reason_code; /* once final */
+    struct optional exit_code;
+    int64_t submitted, started, ended;
+    int64_t num_workers, min_workers, gpus, priority, time_limit_ms, output_limit;
+    bool held;
+    bool doubted; /* it comes from a backup, and may have run since */
+    int64_t attempts, failures;
+    /* In a row, with no checkpoint or long run between. */
+    int64_t quick_ends, losses, nodes_lost;
+    int64_t served_gpu_ms;
+    char *checkpoint; /* from malloc while the core holds the job */
+    const char *commit;
+    int64_t code_changed_in; /* the latest attempt whose commit was not its forerunner's */
+
+    /* Not stored. */
+    struct terms *terms;
+    struct attempt *attempt; /* the latest; NULL before the first */
+    struct scheduler_job *scheduled;
+    bool queued, changed;
+    int64_t retry_at;          /* while it backs off */
+    struct job *prev, *next;   /* among those that back off, or those that have just finished */
+    struct strings dependents; /* the uids of submissions that come after it */
+    struct arena arena;
+    UT_hash_handle hh;
+};
+
+/* An attempt that a node still has and the store has given up. */
+struct stale_attempt {
+    int64_t job, attempt;
+    char *uid;
+    struct stale_attempt *next;
+};
+
+struct node {
+    struct node_info info;
+    struct gpu_info *missing; /* GPUs that it had, and no longer reports */
+    size_t missing_count;
+    bool local;         /* its agent reaches the head by the local socket */
+    char *drain_reason; /* NULL unless drained; from malloc while the core holds the node */
+
+    /* Not stored. */
+    char name[MAX_NODE_NAME_BYTES + 1];
+    struct scheduler_node *scheduled;
+    bool connected, down, forgotten, changed;
+    int64_t heard_at;
+    int64_t faults; /* attempts in a row that it could not prepare */
+    char *fault;    /* why it is set aside until retry_at */
+    int64_t retry_at;
+    struct site *sites;
+    struct stale_attempt *stale;
+    struct arena arena;
+    UT_hash_handle hh;
+};
+
+static inline bool attempt_is_live(const struct attempt *attempt)
+{
+    return attempt && !attempt->ended;
+}

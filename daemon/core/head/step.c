@@ -1,0 +1,219 @@
+/* step.c - the head's state as a whole: its life, and where each event goes. */
+#include "daemon/core/head/internal.h"
+
+struct head *head_new(const struct cluster_spec *cluster, int64_t next_job, struct moment now)
+{
+    struct head *head = xcalloc(1, sizeof *head);
+
+    *head =
+        (struct head){.cluster = cluster, .next_job = next_job, .now = now, .due_at = now.steady};
+    head->scheduler = scheduler_new(POLICY_DEFAULT);
+    scheduler_configure(head->scheduler, cluster);
+    return head;
+}
+
+void head_free(struct head *head)
+{
+    if (!head)
+        return;
+    head_effects_done(head);
+    scheduler_free(head->scheduler);
+    head->scheduler = NULL;
+    while (head->jobs)
+        job_drop(head, head->jobs);
+    while (head->nodes)
+        node_drop(head, head->nodes);
+    free(head);
+}
+
+struct job *head_job(const struct head *head, int64_t id)
+{
+    struct job *job;
+
+    HASH_FIND(hh, head->jobs, &id, sizeof id, job);
+    return job;
+}
+
+struct attempt *head_attempt(const struct head *head, const struct attempt_id *id)
+{
+    struct job *job = head_job(head, id->job);
+
+    if (!job || !attempt_is_live(job->attempt) || job->attempt->number != id->attempt ||
+        strcmp(job->uid, id->uid) != 0)
+        return NULL;
+    return job->attempt;
+}
+
+struct node *head_node(const struct head *head, const char *name)
+{
+    struct node *node;
+
+    HASH_FIND_STR(head->nodes, name, node);
+    return node;
+}
+
+struct attempt *head_live_attempts(const struct head *head)
+{
+    return head->live;
+}
+
+struct node *head_nodes(const struct head *head)
+{
+    return head->nodes;
+}
+
+int64_t head_next_job(const struct head *head)
+{
+    return head->next_job;
+}
+
+int64_t head_wake_time(const struct head *head)
+{
+    return lesser(head->due_at, scheduler_wake_time(head->scheduler));
+}
+
+/* Ticks come at least once a heartbeat, so in a longer gap the head was not listening. */
+static void move_clock(struct head *head, struct moment now)
+{
+    int64_t gap = now.steady - head->now.steady;
+
+    if (gap > heartbeat_ms(head) * 3 / 2)
+        for (struct node *node = head->nodes; node; node = node->hh.next)
+            node->heard_at += gap;
+    head->now = now;
+}
+
+static void carry_out(struct head *head, const struct decision *decision)
+{
+    struct job *job = decision->job;
+
+    switch (decision->kind) {
+    case DECISION_START:
+        attempt_begin(head, job, decision);
+        return;
+    case DECISION_PREEMPT:
+        attempt_stop(head, job->attempt, ENDING_PREEMPTED, "preempted for job %" PRId64,
+                     decision->for_job);
+        break;
+    case DECISION_SHRINK:
+        attempt_stop(head, job->attempt, ENDING_RESIZED, "shrunk to make room for job %" PRId64,
+                     decision->for_job);
+        break;
+    case DECISION_GROW:
+        attempt_stop(head, job->attempt, ENDING_RESIZED, "stopped to grow into free room");
+        break;
+    }
+    attempt_advance(head, job->attempt);
+}
+
+static void tick(struct head *head, bool closing)
+{
+    struct decision decision;
+
+    if (head->now.steady >= head->due_at) {
+        struct attempt *attempt, *next;
+
+        head->due_at = head->now.steady + heartbeat_ms(head);
+        nodes_check_deadlines(head);
+        DL_FOREACH_SAFE (head->live, attempt, next)
+            attempt_check_deadlines(head, attempt);
+        jobs_check_deadlines(head);
+    }
+    while (!closing && scheduler_next(head->scheduler, head->now.steady, &decision))
+        carry_out(head, &decision);
+}
+
+static void configure(struct head *head, const struct cluster_spec *cluster)
+{
+    head->cluster = cluster;
+    scheduler_configure(head->scheduler, cluster);
+    head->due_at = head->now.steady;
+    /* The timeout may now be shorter than the heartbeat that agents were given. */
+    for (struct node *node = head->nodes; node; node = node->hh.next) {
+        if (!node->connected)
+            continue;
+        node->heard_at = head->now.steady;
+        order_node(head, node->name, MSG_WELCOME)->message.welcome.heartbeat_ms =
+            heartbeat_ms(head);
+    }
+}
+
+static void take_last_lines(struct head *head, const struct last_lines *lines)
+{
+    struct attempt *attempt = head_attempt(head, &lines->id);
+
+    if (attempt && lines->rank >= 0 && (size_t)lines->rank < attempt->world_size)
+        attempt->ranks[lines->rank]->symptom = symptom_of(lines->text, lines->length);
+}
+
+static int step_node(struct head *head, const struct head_event *event, struct error *err)
+{
+    const char *name = event->drain ? event->drain->node : event->node;
+    struct node *node = head_node(head, name);
+
+    if (!node || node->forgotten)
+        return error_set(err, ENOENT, "the pool has no node '%s'; `trainctl nodes` lists them",
+                         name);
+    if (event->kind == HEAD_DRAIN)
+        node_drain(head, node, event->drain, event->by);
+    else if (event->kind == HEAD_UNDRAIN)
+        node_undrain(head, node);
+    else if (event->kind == HEAD_FORGET_NODE)
+        node_forget(head, node);
+    else
+        node->connected = false;
+    node_settle(head, node);
+    return 0;
+}
+
+static int step_job(struct head *head, const struct head_event *event, struct error *err)
+{
+    int64_t id = event->update ? event->update->job : event->job;
+    struct job *job = head_job(head, id);
+
+    if (!job || job_state_is_final(job->state))
+        return error_set(err, ESRCH, "job %" PRId64 " has finished", id);
+    if (event->update)
+        return job_update(head, job, event->update, err);
+    job_cancel(head, job, event->by);
+    return 0;
+}
+
+int head_step(struct head *head, const struct head_event *event, struct error *err)
+{
+    move_clock(head, event->now);
+    switch (event->kind) {
+    case HEAD_TICK:
+        tick(head, event->closing);
+        break;
+    case HEAD_AGENT_SAID:
+        return agent_said(head, event, err);
+    case HEAD_REPORT: {
+        struct attempt *attempt = head_attempt(head, &event->report->id);
+        if (attempt)
+            attempt_take_report(head, attempt, event->report);
+        break;
+    }
+    case HEAD_LAST_LINES:
+        take_last_lines(head, event->last_lines);
+        break;
+    case HEAD_SUBMIT:
+        jobs_submit(head, event->submission);
+        break;
+    case HEAD_RESUME:
+        job_resume(head, event->submission, event->finished);
+        break;
+    case HEAD_CANCEL:
+    case HEAD_UPDATE:
+        return step_job(head, event, err);
+    case HEAD_UNREACHABLE:
+    case HEAD_DRAIN:
+    case HEAD_UNDRAIN:
+    case HEAD_FORGET_NODE:
+        return step_node(head, event, err);
+    case HEAD_CONFIGURE:
+        configure(head, event->cluster);
+        break;
+    }
+    return 0;
+}

@@ -1,0 +1,165 @@
+/* verdict.c - once nothing of an attempt is left: does its job succeed, fail, or go again? */
+#include "daemon/core/head/internal.h"
+
+enum {
+    QUICK_END_MS = 2000,
+    FIRST_BACK_OFF_MS = 250,
+    LONGEST_BACK_OFF_MS = 60 * 1000,
+    /* An attempt that ran this long did not bring about its own loss. */
+    LONG_RUN_MS = 60 * 60 * 1000,
+    MOST_NODES_LOST = 5,
+    MOST_LOSSES = 20,
+    EXIT_STOPPED = 128 + 15,
+};
+
+static const struct ending_rule rules[] = {
+    [ENDING_NONE] = {NULL},
+    [ENDING_WORKER_FAILED] = {"worker_failed", .own_fault = true},
+    [ENDING_PREPARE_FAILED] = {"start_failed", .own_fault = true},
+    [ENDING_HUNG] = {"hung", .own_fault = true},
+    [ENDING_CHECKPOINT_FAILED] = {"checkpoint_failed", .own_fault = true},
+    [ENDING_NODE_LOST] = {"node_lost", .loss = true},
+    [ENDING_WORKER_LOST] = {"worker_lost", .loss = true},
+    [ENDING_GPU_BROKEN] = {"gpu_broken", .loss = true},
+    [ENDING_NODE_FAULT] = {"node_fault", .loss = true},
+    [ENDING_FORGOTTEN] = {"start_interrupted", .loss = true},
+    [ENDING_CANCELLED] = {"cancelled"},
+    [ENDING_TIME_LIMIT] = {"time_limit", .graceful = true},
+    [ENDING_EVICTED] = {"evicted", .graceful = true},
+    [ENDING_PREEMPTED] = {"preempted", .graceful = true},
+    [ENDING_RESIZED] = {"resized", .graceful = true},
+    [ENDING_SUCCEEDED] = {"succeeded"},
+};
+
+const struct ending_rule *ending_rule(int64_t ending)
+{
+    return &rules[ending];
+}
+
+static bool all_exited_well(const struct attempt *attempt)
+{
+    for (size_t rank = 0; rank < attempt->world_size; rank++) {
+        const struct worker_status *status = &attempt->ranks[rank]->status;
+        if (status->state != WORKER_EXITED || status->exit_code || status->asked)
+            return false;
+    }
+    return true;
+}
+
+static void close_attempt(struct head *head, struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+
+    attempt->ended = head->now.wall;
+    attempt->sites_changed = true;
+    attempt_changed(head, attempt);
+    checkpoints_free(attempt);
+    job->served_gpu_ms = scheduler_job_served(job->scheduled, head->now.steady);
+    scheduler_job_release(head->scheduler, job->scheduled, head->now.steady);
+    DL_DELETE(head->live, attempt);
+    head->live_count--;
+    for (size_t i = 0; i < attempt->site_count; i++) {
+        struct site *site = &attempt->sites[i];
+
+        if (!site->lost)
+            order_node(head, site->node_name, MSG_RELEASE)->message.attempt_id =
+                attempt_id_of(attempt);
+        DL_DELETE(site->node->sites, site);
+        if (site->node->forgotten)
+            node_changed(head, site->node);
+        site->node = NULL;
+    }
+    if (attempt->ending != ENDING_SUCCEEDED)
+        note(head, "job %" PRId64 " attempt %" PRId64 " ended: %s", job->id, attempt->number,
+             rules[attempt->ending].code);
+}
+
+/* Gives why the job may not go again, to follow the attempt's reason; or NULL if it may. */
+static const char *count_against(struct head *head, const struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+    const struct failure_spec *failure = &job->terms->failure;
+
+    if (rules[attempt->ending].own_fault)
+        return ++job->failures > failure->max_failures && failure->max_failures >= 0 ? "" : NULL;
+    if (attempt->ending == ENDING_TIME_LIMIT)
+        return job->terms->on_time_limit == TIME_LIMIT_REQUEUE ? NULL : "";
+    if (!rules[attempt->ending].loss || !attempt->started || attempt->ending == ENDING_FORGOTTEN)
+        return NULL;
+    if (!failure->requeue)
+        return ", and failure.requeue is off";
+    if (head->now.steady - attempt->started_at >= LONG_RUN_MS)
+        job->losses = job->nodes_lost = 0;
+    job->losses++;
+    job->nodes_lost += attempt->ending == ENDING_NODE_LOST || attempt->ending == ENDING_GPU_BROKEN;
+    if (job->nodes_lost >= MOST_NODES_LOST || job->losses >= MOST_LOSSES)
+        return arena_printf(&head->effects_arena,
+                            "; after %" PRId64 " such losses in a row, the job may be their cause",
+                            job->losses);
+    return NULL;
+}
+
+/* The first quick end restarts at once, since most are one-off. */
+static int64_t back_off_ms(struct head *head, const struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+
+    if (rules[attempt->ending].graceful)
+        return 0;
+    if (attempt->started && head->now.steady - attempt->started_at >= QUICK_END_MS) {
+        job->quick_ends = 0;
+        return 0;
+    }
+    if (++job->quick_ends < 2)
+        return 0;
+    return lesser((int64_t)FIRST_BACK_OFF_MS << lesser(job->quick_ends - 2, 16),
+                  LONGEST_BACK_OFF_MS);
+}
+
+static void settle_ending(struct head *head, struct attempt *attempt)
+{
+    bool exited_well = all_exited_well(attempt);
+
+    if (exited_well && !attempt->ending)
+        checkpoints_check(head, attempt, true);
+    if (exited_well && !attempt->error.text && attempt->ending != ENDING_CHECKPOINT_FAILED) {
+        attempt->ending = ENDING_SUCCEEDED;
+        attempt->reason = "every worker exited with code 0";
+        attempt->hint = NULL;
+        attempt->cause = (struct cause_view){0};
+    } else if (attempt->ending == ENDING_WORKER_FAILED) {
+        attempt_find_cause(attempt);
+    } else if (!attempt->ending) {
+        /* A lost node's workers had exited, as far as an earlier head knew. */
+        attempt_stop(head, attempt, ENDING_WORKER_LOST, "the end of a worker was not recorded");
+    }
+}
+
+void attempt_judge(struct head *head, struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+
+    settle_ending(head, attempt);
+    close_attempt(head, attempt);
+
+    const char *code = rules[attempt->ending].code;
+    if (attempt->ending == ENDING_SUCCEEDED) {
+        job_finish(head, job, JOB_SUCCEEDED, 0, code, attempt->reason);
+        return;
+    }
+    if (attempt->ending == ENDING_CANCELLED) {
+        job_finish(head, job, JOB_CANCELLED, EXIT_STOPPED, code, attempt->reason);
+        return;
+    }
+    const char *last_straw = count_against(head, attempt);
+    if (last_straw) {
+        int64_t exit_code =
+            attempt->ending == ENDING_TIME_LIMIT ? EXIT_STOPPED : attempt->cause.exit_code.value;
+        job_finish(head, job, JOB_FAILED, exit_code ? exit_code : 1, code,
+                   arena_printf(&head->effects_arena, "%s%s", attempt->reason, last_straw));
+        return;
+    }
+    job->state = JOB_PENDING;
+    job_back_off(head, job, back_off_ms(head, attempt));
+    job_settle(head, job);
+}

@@ -1,0 +1,207 @@
+#include "daemon/core/head/view.h"
+
+#include "daemon/core/head/internal.h"
+
+static void view_workers(const struct attempt *attempt, struct arena *arena, struct job_view *view)
+{
+    for (const struct site *site = attempt->sites; site < attempt->sites + attempt->site_count;
+         site++)
+        for (const struct worker *worker = site->workers;
+             worker < site->workers + site->worker_count; worker++)
+            *ARENA_APPEND(arena, view->workers, view->worker_count) =
+                (struct worker_view){worker->rank,        site->node_name, worker->pid,
+                                     worker->gpu_indices, worker->steps,   worker->spent_ms};
+}
+
+void view_job(struct head *head, const struct job *job, bool private, struct arena *arena,
+              struct job_view *view)
+{
+    const struct attempt *attempt = job->attempt;
+    struct wait_reason reason;
+
+    job_reason(head, job, private, false, arena, &reason);
+    *view = (struct job_view){
+        .id = job->id,
+        .revision = job->revision,
+        .name = job->name,
+        .user = job->user,
+        .state = job->state,
+        .reason = reason.summary,
+        .reason_code = reason.code,
+        .exit_code = job->exit_code,
+        .attempts = job->attempts,
+        .failures = job->failures,
+        .submitted = job->submitted,
+        .started = job->started,
+        .ended = job->ended,
+        .num_workers = job->num_workers,
+        .gpus = job->gpus,
+        .queue = job->queue,
+        .priority = job->priority,
+        .time_limit_ms = job->time_limit_ms,
+        .sweep = job->sweep,
+        .run_dir = job->run_dir,
+        .checkpoint = job->checkpoint,
+    };
+    if (!attempt)
+        return;
+    view_workers(attempt, arena, view);
+    view->simulated = attempt->simulated;
+    view->cause = attempt->cause;
+    if (job->state != JOB_PENDING || attempt_is_live(attempt))
+        view->num_workers = (int64_t)view->worker_count;
+}
+
+struct strings job_remarks(const struct job *job, struct arena *arena)
+{
+    struct strings remarks = {0};
+
+    if (!job->attempt)
+        return remarks;
+    if (job->code_changed_in)
+        *ARENA_APPEND(arena, remarks.items, remarks.count) = arena_printf(
+            arena, "attempt %" PRId64 " ran changed code: its workdir was then at commit %s",
+            job->code_changed_in, job->commit);
+    if (job->attempt->shares_gpus)
+        *ARENA_APPEND(arena, remarks.items, remarks.count) =
+            "some of its workers share a GPU, which NCCL refuses; use Gloo, or give each its own";
+    const char *straggler = describe_straggler(job->attempt, arena);
+    if (straggler)
+        *ARENA_APPEND(arena, remarks.items, remarks.count) = straggler;
+    return remarks;
+}
+
+void view_job_in_full(const struct job *job, struct arena *arena, struct job_view *view)
+{
+    view->remarks = job_remarks(job, arena);
+    if (!job->attempt)
+        return;
+    view->commit = job->attempt->commit;
+    view->links = job->attempt->links;
+    view->hint = job->attempt->hint;
+}
+
+struct attempt_view view_attempt(const struct attempt *attempt)
+{
+    return (struct attempt_view){
+        .attempt = attempt->number,
+        .started = attempt->started,
+        .ended = attempt->ended,
+        .reason = attempt->reason,
+        .reason_code = ending_rule(attempt->ending)->code,
+        .commit = attempt->commit,
+        .checkpoint = attempt->checkpoint,
+    };
+}
+
+static struct gpu_view *gpu_in_view(struct node_view *view, const char *uuid)
+{
+    for (size_t i = 0; i < view->gpu_count; i++)
+        if (strcmp(view->gpus[i].info.uuid, uuid) == 0)
+            return &view->gpus[i];
+    return NULL;
+}
+
+static void view_holdings(const struct site *site, struct arena *arena, struct node_view *view)
+{
+    const struct job *job = site->attempt->job;
+
+    for (const struct worker *worker = site->workers; worker < site->workers + site->worker_count;
+         worker++) {
+        if (worker->released)
+            continue;
+        view->workers++;
+        view->cpus_used += job->terms->scaling.cpus;
+        view->memory_used += job->terms->scaling.memory;
+        for (size_t i = 0; i < worker->gpus.count; i++) {
+            struct gpu_view *gpu = gpu_in_view(view, worker->gpus.items[i]);
+            if (!gpu)
+                continue;
+            if (!gpu->jobs.count || gpu->jobs.items[gpu->jobs.count - 1] != job->id)
+                *ARENA_APPEND(arena, gpu->jobs.items, gpu->jobs.count) = job->id;
+            if (worker->status.stuck_pid)
+                gpu->stuck_pid = worker->status.stuck_pid;
+        }
+    }
+}
+
+static enum node_state state_of(const struct node *node)
+{
+    if (!node->connected)
+        return NODE_DOWN;
+    if (node->drain_reason || node->fault)
+        return node->sites ? NODE_DRAINING : NODE_DRAINED;
+    return NODE_READY;
+}
+
+static const char *reason_of(const struct head *head, const struct node *node, struct arena *arena)
+{
+    if (node->down)
+        return arena_printf(arena, "silent for %s",
+                            text_duration((head->now.steady - node->heard_at) / 1000 * 1000).text);
+    if (!node->connected)
+        return "its agent is not connected";
+    if (node->drain_reason || node->fault)
+        return node->drain_reason ? node->drain_reason : node->fault;
+    if (node->stale)
+        return arena_printf(arena, "still stopping old workers of job %" PRId64, node->stale->job);
+    return node->info.gpu_trouble;
+}
+
+void view_node(const struct head *head, const struct node *node, struct arena *arena,
+               struct node_view *view)
+{
+    const struct node_info *info = &node->info;
+
+    *view = (struct node_view){
+        .name = node->name,
+        .address = info->address,
+        .version = info->version,
+        .state = state_of(node),
+        .reason = reason_of(head, node, arena),
+        .pid = info->pid,
+        .simulated = info->simulated,
+        .connected = node->connected,
+        .cpus = info->cpus,
+        .memory = info->memory,
+    };
+    for (size_t i = 0; i < head->cluster->node_count; i++)
+        if (strcmp(head->cluster->nodes[i].name, node->name) == 0)
+            view->labels = head->cluster->nodes[i].labels;
+    for (size_t i = 0; i < info->gpu_count; i++)
+        ARENA_APPEND(arena, view->gpus, view->gpu_count)->info = info->gpus[i];
+    for (size_t i = 0; i < node->missing_count; i++)
+        *ARENA_APPEND(arena, view->gpus, view->gpu_count) =
+            (struct gpu_view){.info = node->missing[i], .missing = true};
+    for (const struct site *site = node->sites; site; site = site->next)
+        view_holdings(site, arena, view);
+}
+
+static int64_t count_used_gpus(const struct node *node)
+{
+    uint64_t used = 0;
+
+    for (const struct site *site = node->sites; site; site = site->next)
+        for (const struct worker *worker = site->workers;
+             worker < site->workers + site->worker_count; worker++)
+            for (size_t i = 0; !worker->released && i < worker->gpu_indices.count; i++)
+                used |= UINT64_C(1) << ((uint64_t)worker->gpu_indices.items[i] % MAX_GPUS_IN_NODE);
+    return __builtin_popcountll(used);
+}
+
+void view_pool(const struct head *head, struct pool_view *view)
+{
+    for (const struct node *node = head->nodes; node; node = node->hh.next) {
+        if (node->forgotten)
+            continue;
+        view->nodes++;
+        view->nodes_ready += state_of(node) == NODE_READY;
+        view->nodes_simulated += node->info.simulated;
+        if (node->connected) {
+            view->gpus += (int64_t)node->info.gpu_count;
+            view->gpus_used += count_used_gpus(node);
+        }
+    }
+    view->jobs_running = (int64_t)head->live_count;
+    view->jobs_pending = (int64_t)(HASH_COUNT(head->jobs) - head->live_count);
+}
