@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <systemd/sd-daemon.h>
 #include <zmq.h>
 
 static void tell_starter(int *ready_fd, const char *line)
@@ -29,6 +30,33 @@ int service_fail(int *ready_fd, const struct error *err)
     log_error("%s", err->message);
     tell_starter(ready_fd, err->message);
     return EXIT_FAILURE;
+}
+
+static void feed_watchdog(struct ev_loop *loop, ev_timer *timer, int events)
+{
+    (void)loop, (void)timer, (void)events;
+    sd_notify(0, "WATCHDOG=1");
+}
+
+void service_notify(struct ev_loop *loop)
+{
+    static ev_timer watchdog;
+    uint64_t limit_us;
+
+    sd_notify(0, "READY=1");
+    if (ev_is_active(&watchdog) || sd_watchdog_enabled(0, &limit_us) <= 0)
+        return;
+    ev_timer_init(&watchdog, feed_watchdog, 0, (double)limit_us / 1e6 / 3);
+    ev_timer_start(loop, &watchdog);
+}
+
+pid_t service_holder(const char *directory)
+{
+    CLEANUP(free_pointer) char *path = xasprintf("%s/lock", directory);
+    CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    struct flock lock = {.l_type = F_WRLCK};
+
+    return fd >= 0 && fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
 int service_claim(const char *directory, const char *role, struct error *err)

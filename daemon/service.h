@@ -4,6 +4,7 @@
 #include "common/error.h"
 
 #include <ev.h>
+#include <sys/types.h>
 
 /* Each gets the arguments from its own name on, and gives the exit status. */
 int head_main(int argc, char **argv);
@@ -15,9 +16,14 @@ void service_ready(int *ready_fd);
 /* Also logs the error, and gives the exit status. */
 int service_fail(int *ready_fd, const struct error *err);
 
+/* Tell systemd, if it started us, that we are ready; the loop then feeds its watchdog. */
+void service_notify(struct ev_loop *loop);
+
 /* Take DIRECTORY/lock for the life of the process, and write our pid in it. The lock is an
  * fcntl one, so F_GETLK names its holder, and children do not inherit it. */
 int service_claim(const char *directory, const char *role, struct error *err);
+/* The pid that holds that lock, or 0. Not for the holder, which would lose it. */
+pid_t service_holder(const char *directory);
 /* Ignore SIGPIPE, unblock signals, and raise the limit on open files. */
 void service_prepare_process(void);
 

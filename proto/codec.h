@@ -23,12 +23,12 @@ enum codec_kind {
 
 struct codec_field {
     const char *name;
-    enum codec_kind kind;
     size_t offset;
     size_t count_offset;         /* of an array */
     const struct schema *schema; /* of an object, or of an array's items */
-    bool required;               /* a string that may not be NULL */
     int64_t last;                /* an enumeration's greatest value */
+    enum codec_kind kind;
+    bool required; /* a string that may not be NULL */
 };
 
 struct schema {

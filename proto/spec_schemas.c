@@ -11,7 +11,8 @@ STRICT_SCHEMA(failure_spec, FIELD(max_failures), FIELD(requeue), FIELD(hang_time
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct checkpoint_spec
-STRICT_SCHEMA(checkpoint_spec, FIELD(num_to_keep), FIELD(score_attribute), FIELD(score_order));
+STRICT_SCHEMA(checkpoint_spec, FIELD(num_to_keep), FIELD(score_attribute), FIELD(score_order),
+              FIELD(deadline_ms));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct sweep_axis

@@ -1,0 +1,170 @@
+/* access.c - who sent a message, and what they may see and do.
+ *
+ * A local peer is known by its uid. A remote one is known by its key, which is looked up for each
+ * message, so that revoking it also ends what its open connections may do.
+ */
+#include "common/clock.h"
+#include "daemon/head/server.h"
+
+#include <pwd.h>
+#include <sodium.h>
+#include <zmq.h>
+
+/* A lookup may ask a directory server, so its answer is kept until the next reload. */
+struct known_user {
+    uid_t uid;
+    char *name;
+    UT_hash_handle hh;
+};
+
+static const char *user_name(struct server *server, uid_t uid)
+{
+    struct known_user *user;
+
+    HASH_FIND(hh, server->users, &uid, sizeof uid, user);
+    if (user)
+        return user->name;
+    const struct passwd *entry = getpwuid(uid);
+    user = xcalloc(1, sizeof *user);
+    user->uid = uid;
+    user->name = entry ? xstrdup(entry->pw_name) : xasprintf("%u", uid);
+    HASH_ADD(hh, server->users, uid, sizeof uid, user);
+    return user->name;
+}
+
+void users_forget(struct server *server)
+{
+    struct known_user *user = server->users;
+
+    HASH_CLEAR(hh, server->users);
+    for (struct known_user *next; user; user = next) {
+        next = user->hh.next;
+        free(user->name);
+        free(user);
+    }
+}
+
+static bool is_listed_admin(struct server *server, const char *user)
+{
+    const struct strings *admins = &server->cluster->spec.admins;
+
+    for (size_t i = 0; i < admins->count; i++)
+        if (strcmp(admins->items[i], user) == 0)
+            return true;
+    return strcmp(user, user_name(server, geteuid())) == 0 ||
+           strcmp(user, user_name(server, 0)) == 0;
+}
+
+static int identify_key(struct server *server, const char *key, const char *address,
+                        struct arena *arena, struct asker *asker, struct error *err)
+{
+    STORE_READ(rows, server->store,
+               "SELECT kind, name, expires, revoked FROM keys WHERE public_key = ?", SQL_TEXT(key));
+    if (!rows_next(&rows))
+        return error_set(err, EPERM, "the pool does not know this key; ask an admin for a token");
+
+    const char *kind = rows_text(&rows, 0), *name = arena_strdup(arena, rows_text(&rows, 1));
+    bool token = strcmp(kind, "token") == 0;
+    asker->origin = token ? arena_printf(arena, "a token at %s", address)
+                          : arena_printf(arena, "%s %s at %s", kind, name, address);
+    if (rows_int(&rows, 3))
+        return error_set(err, EPERM, "this %s was revoked; ask an admin for a new token", kind);
+    if (token && rows_int(&rows, 2) < clock_wall_ms())
+        return error_set(err, EPERM, "this token has expired; ask an admin for a new one");
+
+    asker->token = token ? key : NULL;
+    asker->agent = strcmp(kind, "node") == 0;
+    asker->node = asker->agent ? name : NULL;
+    asker->user = strcmp(kind, "user") == 0 ? name : NULL;
+    asker->admin = asker->user && is_listed_admin(server, name);
+    return 0;
+}
+
+const char *admit_key(void *server, const char *public_key, const char *address)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct asker asker = {.origin = address};
+    struct error err;
+
+    if (identify_key(server, public_key, address, &arena, &asker, &err) == 0)
+        return public_key;
+    log_warning("refused a connection from %s: %s", asker.origin, err.message);
+    return NULL;
+}
+
+int identify(struct server *server, const struct sender *from, struct request *request,
+             struct error *err)
+{
+    struct asker *asker = &request->asker;
+    const char *vouched = request->message->user;
+
+    if (from->local) {
+        asker->user = user_name(server, from->uid);
+        asker->origin = arena_printf(request->arena, "user %s", asker->user);
+        asker->agent = from->uid == 0 || from->uid == geteuid();
+        asker->admin = is_listed_admin(server, asker->user);
+    } else if (identify_key(server, from->identity, from->address, request->arena, asker, err) <
+               0) {
+        return error_result(err);
+    }
+
+    if (vouched && !asker->agent)
+        return error_set(err, EPERM, "%s may not speak for user %s", asker->origin, vouched);
+    /* A node that was broken into can name anyone, so nobody that it names is an admin. */
+    if (vouched)
+        *asker = (struct asker){
+            .user = vouched,
+            .vouched = true,
+            .origin = arena_printf(request->arena, "user %s, through %s", vouched, asker->origin),
+        };
+    const char *owner = user_name(server, geteuid());
+    if (server->personal && asker->user && !asker->admin && strcmp(asker->user, owner) != 0)
+        return error_set(err, EPERM, "this is the personal pool of %s", owner);
+    return 0;
+}
+
+bool sees_private(const struct request *request, const struct job *job)
+{
+    return request->asker.admin || strcmp(request->asker.user, job->user) == 0;
+}
+
+int check_owner(const struct request *request, const struct job *job, const char *action,
+                struct error *err)
+{
+    if (sees_private(request, job))
+        return 0;
+    return error_set(err, EPERM,
+                     "job %" PRId64 " belongs to %s; only they and the admins may %s it", job->id,
+                     job->user, action);
+}
+
+int check_may_submit(struct server *server, const char *user, struct error *err)
+{
+    const char *owner = user_name(server, geteuid());
+    int64_t uid;
+
+    if (server->personal)
+        return strcmp(user, owner) == 0
+                   ? 0
+                   : error_set(err, EPERM, "this personal pool runs only the jobs of %s", owner);
+    if (server->cluster->spec.allow_root)
+        return 0;
+    const struct passwd *entry = getpwnam(user);
+    if (entry ? entry->pw_uid == 0 : text_to_integer(user, 0, 0, &uid))
+        return error_set(err, EPERM,
+                         "this pool does not run jobs as root; submit as an ordinary user, or set "
+                         "allow_root in the cluster file");
+    return 0;
+}
+
+void derive_key(const struct server *server, const char *purpose, struct key_pair *key)
+{
+    unsigned char secret[32];
+    char text[KEY_SIZE];
+    struct error impossible;
+
+    crypto_generichash(secret, sizeof secret, (const unsigned char *)purpose, strlen(purpose),
+                       (const unsigned char *)server->key.secret_key, KEY_SIZE - 1);
+    zmq_z85_encode(text, secret, sizeof secret);
+    key_pair_from_secret(text, key, &impossible);
+}

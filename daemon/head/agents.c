@@ -1,0 +1,157 @@
+/* agents.c - each node's control connection: what comes in on it, and the orders that go out. */
+#include "daemon/head/server.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+struct link_to_agent {
+    char node[MAX_NODE_NAME_BYTES + 1];
+    struct peer peer;
+    UT_hash_handle by_name, by_peer;
+};
+
+static struct link_to_agent *link_named(const struct server *server, const char *node)
+{
+    struct link_to_agent *link;
+
+    HASH_FIND(by_name, server->agents_by_name, node, strlen(node), link);
+    return link;
+}
+
+const char *agent_at(const struct server *server, const struct peer *peer)
+{
+    struct link_to_agent *link;
+
+    HASH_FIND(by_peer, server->agents_by_peer, peer, sizeof *peer, link);
+    return link ? link->node : NULL;
+}
+
+void agent_forget(struct server *server, const char *node)
+{
+    struct link_to_agent *link = node ? link_named(server, node) : NULL;
+
+    if (!link)
+        return;
+    HASH_DELETE(by_name, server->agents_by_name, link);
+    HASH_DELETE(by_peer, server->agents_by_peer,
+                link); /* NOLINT(clang-analyzer-core.NullDereference) */
+    free(link);
+}
+
+void agents_forget_all(struct server *server)
+{
+    while (server->agents_by_name) {
+        send_to(server, &server->agents_by_name->peer, &(struct message){.type = MSG_STRANGER});
+        agent_forget(server, server->agents_by_name->node);
+    }
+}
+
+int send_to_agent(struct server *server, const char *node, const struct message *message)
+{
+    struct link_to_agent *link = link_named(server, node);
+    int result = link ? send_to(server, &link->peer, message) : -EHOSTUNREACH;
+
+    if (link && result == -EHOSTUNREACH) {
+        server_step(server, (struct head_event){HEAD_UNREACHABLE, .node = node}, NULL);
+        agent_forget(server, node);
+    }
+    return result;
+}
+
+void agents_send_exit(struct server *server)
+{
+    for (struct link_to_agent *link = server->agents_by_name; link; link = link->by_name.next)
+        send_to(server, &link->peer, &(struct message){.type = MSG_EXIT});
+}
+
+void send_order(struct server *server, struct order *order)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct prepare *prepare = &order->message.prepare;
+    struct key_pair key;
+    struct error err;
+
+    if (order->message.type == MSG_PREPARE) {
+        if (job_spec_of(server, order->job, &arena, &prepare->spec, &err) < 0) {
+            log_error("%s", err.message);
+            return;
+        }
+        prepare->spec.env = env_merge(server->cluster->spec.env, prepare->spec.env, &arena);
+        derive_key(server,
+                   arena_printf(&arena, "attempt:%" PRId64 ":%s:%" PRId64, prepare->id.job,
+                                prepare->id.uid, prepare->id.attempt),
+                   &key);
+        prepare->attempt_key = key.secret_key;
+    }
+    send_to_agent(server, order->node, &order->message);
+}
+
+/* Two agents under one name would each have the other's workers given up for lost. */
+static int check_name(struct server *server, const struct request *request, struct error *err)
+{
+    const struct node_info *info = &request->message->hello.node;
+    const struct node *node = head_node(server->head, info->name);
+    const struct link_to_agent *link = link_named(server, info->name);
+    const struct peer *peer = &request->reply_to.peer;
+
+    if (request->asker.node && strcmp(request->asker.node, info->name) != 0)
+        return error_set(err, EPERM, "node %s may not speak for %.100s", request->asker.node,
+                         info->name);
+    if (!node || node->forgotten || !peer->local)
+        return 0;
+    if (!node->local)
+        return error_set(err, EPERM,
+                         "another machine has joined as %s; give this agent another --name",
+                         info->name);
+    if (link && node->info.pid > 0 && node->info.pid != info->pid &&
+        (kill((pid_t)node->info.pid, 0) == 0 || errno == EPERM) &&
+        memcmp(&link->peer, peer, sizeof *peer) != 0 &&
+        send_to(server, &link->peer, &(struct message){.type = MSG_STRANGER}) == 0)
+        return error_set(err, EPERM, "the agent with pid %" PRId64 " is already node %s",
+                         node->info.pid, info->name);
+    return 0;
+}
+
+int handle_hello(struct server *server, const struct request *request, struct error *err)
+{
+    const struct hello *hello = &request->message->hello;
+    const struct peer *peer = &request->reply_to.peer;
+
+    if (check_name(server, request, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < hello->attempt_count; i++)
+        pass_last_lines(server, hello->node.name, &hello->attempts[i]);
+    if (server_step(
+            server,
+            (struct head_event){HEAD_AGENT_SAID, .local = peer->local, .message = request->message},
+            err) < 0)
+        return error_result(err);
+
+    agent_forget(server, hello->node.name);
+    agent_forget(server, agent_at(server, peer));
+    struct link_to_agent *link = xcalloc(1, sizeof *link);
+    snprintf(link->node, sizeof link->node, "%s", hello->node.name);
+    link->peer = *peer;
+    HASH_ADD(by_name, server->agents_by_name, node, strlen(link->node), link);
+    HASH_ADD(by_peer, server->agents_by_peer, peer, sizeof link->peer, link);
+    send_removals(server, hello->node.name);
+    return 0;
+}
+
+int handle_agent_news(struct server *server, const struct request *request, struct error *err)
+{
+    const struct peer *peer = &request->reply_to.peer;
+    const char *node = agent_at(server, peer);
+
+    /* A peer chooses its own route, and may have taken one that another node has left. */
+    if (node && request->asker.node && strcmp(node, request->asker.node) != 0)
+        return error_set(err, EPERM, "node %s may not speak for %s", request->asker.node, node);
+    if (node && request->message->type == MSG_STATUS)
+        pass_last_lines(server, node, &request->message->attempt_status);
+    if (!node ||
+        server_step(server,
+                    (struct head_event){HEAD_AGENT_SAID, .node = node, .message = request->message},
+                    NULL) < 0)
+        send_to(server, peer, &(struct message){.type = MSG_STRANGER});
+    return 0;
+}

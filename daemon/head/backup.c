@@ -1,0 +1,105 @@
+/* backup.c - copies of the store, and what a head does when it finds itself on one. */
+#include "common/file.h"
+#include "daemon/head/server.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <sys/stat.h>
+#include <time.h>
+
+enum {
+    CHUNK_BYTES = 1024 * 1024,
+    COPY_LIFETIME_S = 10 * 60,
+    /* Jobs that were submitted after the backup and printed nothing have left no trace. */
+    IDS_SKIPPED = 1000,
+};
+
+int handle_backup(struct server *server, const struct request *request, struct error *err)
+{
+    const struct backup *backup = &request->message->backup;
+
+    if (backup->uid[strspn(backup->uid, "0123456789abcdef")] || backup->offset < 0)
+        return error_set(err, EINVAL, "the request is malformed");
+    const char *path = arena_printf(request->arena, "%s/backup-%.32s", server->state, backup->uid);
+    if (backup->offset == 0 && access(path, F_OK) < 0 && store_copy(server->store, path, err) < 0) {
+        unlink(path);
+        return error_result(err);
+    }
+
+    CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char *bytes = arena_alloc(request->arena, CHUNK_BYTES, 1);
+    ssize_t got = fd < 0 ? -1 : pread(fd, bytes, CHUNK_BYTES, backup->offset);
+    if (got < 0)
+        return error_sys(err, errno, "cannot read the head's copy of its store");
+    futimens(fd, NULL);
+    reply_now(server, &request->reply_to,
+              &(struct message){MSG_BACKUP_DATA, .backup = *backup, .payload = bytes,
+                                .payload_length = (size_t)got});
+    /* It stays a moment, in case this answer is lost. */
+    if (!got)
+        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT},
+                                         {.tv_sec = time(NULL) - COPY_LIFETIME_S + 10}});
+    return 0;
+}
+
+void expire_backups(const struct server *server)
+{
+    CLEANUP(close_fd) int state = open(server->state, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct dirent **entries;
+    struct stat copy;
+    int count = scandirat(state, ".", &entries, NULL, NULL);
+
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (strncmp(name, "backup-", strlen("backup-")) == 0 &&
+            strlen(name) == strlen("backup-") + 32 && fstatat(state, name, &copy, 0) == 0 &&
+            time(NULL) - copy.st_mtime > COPY_LIFETIME_S)
+            unlinkat(state, name, 0);
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+}
+
+static bool store_is_backup(struct store *store)
+{
+    STORE_READ(rows, store, "SELECT is_backup FROM pool");
+    return rows_next(&rows) && rows_int(&rows, 0);
+}
+
+static struct numbers unfinished_jobs(struct store *store, struct arena *arena)
+{
+    struct numbers ids = {0};
+
+    STORE_READ(rows, store, "SELECT id FROM jobs WHERE ended = 0");
+    while (rows_next(&rows))
+        *ARENA_APPEND(arena, ids.items, ids.count) = rows_int(&rows, 0);
+    return ids;
+}
+
+/* Its unfinished jobs may have run since, so none starts again until a node shows that it still
+ * runs or its owner releases it. Numbers that may have been used since are passed over. */
+int settle_restored_backup(struct server *server, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+
+    if (!store_is_backup(server->store))
+        return store_commit(server->store, err);
+    struct numbers ids = unfinished_jobs(server->store, &arena);
+    for (size_t i = 0; i < ids.count; i++) {
+        CLEANUP(free_job_record) struct job *job = ledger_job(server->store, ids.items[i]);
+        if (!job)
+            break;
+        int64_t attempts_seen = greatest_number_in(logs_directory(server, job, &job->arena));
+        job->attempts = job->attempts > attempts_seen ? job->attempts : attempts_seen;
+        job->doubted = true;
+        ledger_save_job(server->store, job, 0);
+    }
+    STORE_WRITE(server->store, "UPDATE pool SET is_backup = 0, next_job = max(next_job, ?) + ?",
+                SQL_INT(greatest_number_in(arena_printf(&arena, "%s/logs", server->state)) + 1),
+                SQL_INT(IDS_SKIPPED));
+    log_warning("the store is a restored backup; of its %s, those that no node still runs are held",
+                text_count((int64_t)ids.count, "unfinished job").text);
+    return store_commit(server->store, err);
+}

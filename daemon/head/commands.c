@@ -1,0 +1,120 @@
+/* commands.c - requests that change a job, a node or the pool. */
+#include "common/file.h"
+#include "daemon/head/server.h"
+
+static int step_and_reply(struct server *server, const struct request *request,
+                          struct head_event event, struct error *err)
+{
+    event.by = request->asker.user;
+    if (server_step(server, event, err) < 0)
+        return error_result(err);
+    reply_later(server, &request->reply_to, MSG_DONE);
+    return 0;
+}
+
+int handle_cancel(struct server *server, const struct request *request, struct error *err)
+{
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    const struct job *job;
+
+    if (find_job(server, request->message->job_request.job, &job, &loaded, err) < 0 ||
+        check_owner(request, job, "cancel", err) < 0)
+        return error_result(err);
+    if (!job_state_is_final(job->state))
+        return step_and_reply(server, request, (struct head_event){HEAD_CANCEL, .job = job->id},
+                              err);
+    reply_later(server, &request->reply_to, MSG_DONE);
+    return 0;
+}
+
+int handle_update(struct server *server, const struct request *request, struct error *err)
+{
+    const struct update *update = &request->message->update;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    const struct job *job;
+
+    if (find_job(server, update->job, &job, &loaded, err) < 0 ||
+        check_owner(request, job, "change", err) < 0)
+        return error_result(err);
+    return step_and_reply(server, request, (struct head_event){HEAD_UPDATE, .update = update}, err);
+}
+
+/* The logs go first, since removing them is what makes room on a full disk. */
+void forget_job(struct server *server, const struct job *job)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct error err;
+
+    if (directory_remove(logs_directory(server, job, &arena), &err) < 0 && err.code != ENOENT)
+        log_warning("%s", err.message);
+    ledger_forget_job(server->store, job);
+}
+
+int handle_forget(struct server *server, const struct request *request, struct error *err)
+{
+    int64_t id = request->message->job_request.job;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    const struct job *job;
+
+    if (find_job(server, id, &job, &loaded, err) < 0) {
+        /* It is gone already, as after a repeated request. */
+        if (id < 1 || id >= head_next_job(server->head))
+            return error_result(err);
+    } else if (check_owner(request, job, "remove", err) < 0) {
+        return error_result(err);
+    } else if (!loaded) {
+        return error_set(err, EBUSY, "job %" PRId64 " has not finished; cancel it first", id);
+    } else {
+        forget_job(server, job);
+    }
+    reply_later(server, &request->reply_to, MSG_DONE);
+    return 0;
+}
+
+int handle_drain(struct server *server, const struct request *request, struct error *err)
+{
+    enum head_event_kind kind = request->message->type == MSG_DRAIN ? HEAD_DRAIN : HEAD_UNDRAIN;
+
+    return step_and_reply(server, request,
+                          (struct head_event){kind, .drain = &request->message->drain}, err);
+}
+
+void begin_closing(struct server *server)
+{
+    server->closing = true;
+    for (struct attempt *attempt = head_live_attempts(server->head), *next; attempt;
+         attempt = next) {
+        next = attempt->next;
+        server_step(
+            server,
+            (struct head_event){HEAD_CANCEL, .job = attempt->job_id, .by = "the pool's shutdown"},
+            NULL);
+    }
+}
+
+int handle_shutdown(struct server *server, const struct request *request, struct error *err)
+{
+    const struct attempt *attempt = head_live_attempts(server->head);
+
+    if (!server->personal)
+        return error_set(err, EINVAL,
+                         "this is not a personal pool; stop its services with systemctl");
+    if (!attempt) {
+        reply_now(server, &request->reply_to, &(struct message){.type = MSG_DONE});
+        server->closing = server->orphaned = true;
+        return 0;
+    }
+    if (server->trouble)
+        return error_set(err, ENOSPC, "%s", server->trouble);
+    if (!server->closing && !request->message->shutdown.force)
+        return error_set(err, EBUSY,
+                         "job %" PRId64 "%s still running; wait, or cancel with --force",
+                         attempt->job_id, attempt->next ? " and others are" : " is");
+    if (request->waited) {
+        reply_now(server, &request->reply_to, &(struct message){.type = MSG_BUSY});
+        return 0;
+    }
+    begin_closing(server);
+    wait_for_job(server, request, handle_shutdown, 0);
+    return 0;
+}

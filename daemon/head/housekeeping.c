@@ -1,0 +1,127 @@
+/* housekeeping.c - keep the head's disk from filling, and forget what is old or gone. */
+#include "common/clock.h"
+#include "common/file.h"
+#include "daemon/head/server.h"
+
+#include <sys/statvfs.h>
+
+enum {
+    /* Output is not taken into the last of the disk, which is left to the store. */
+    RESERVE_BYTES = 256 * 1024 * 1024,
+    RESERVE_SHARE = 10,
+    /* One round works no longer than this, so that it delays nobody. */
+    ROUND_MS = 20,
+};
+
+#define TOKEN_MEMORY_MS (INT64_C(30) * 24 * 3600 * 1000)
+
+void check_disk(struct server *server)
+{
+    struct statvfs disk;
+
+    if (statvfs(server->state, &disk) < 0 || !disk.f_blocks)
+        return;
+    uint64_t share = (uint64_t)disk.f_blocks * disk.f_frsize / RESERVE_SHARE;
+    bool low =
+        (uint64_t)disk.f_bavail * disk.f_frsize < (share < RESERVE_BYTES ? share : RESERVE_BYTES);
+    if (low && !server->disk_low)
+        log_error("the disk of '%s' is full; no new job is taken, and output waits on the nodes",
+                  server->state);
+    server->disk_low = low;
+}
+
+static int64_t first_id(struct rows *rows)
+{
+    return rows_next(rows) ? rows_int(rows, 0) : 0;
+}
+
+static int64_t job_past_history(struct store *store, const struct retention_spec *retention)
+{
+    STORE_READ(rows, store,
+               "SELECT id FROM (SELECT id, ended FROM jobs WHERE ended > 0 ORDER BY ended LIMIT 1)"
+               " WHERE ended < ? OR (SELECT finished_jobs FROM pool) > ?",
+               SQL_INT(clock_wall_ms() - retention->history_age_ms),
+               SQL_INT(retention->history_jobs));
+    return first_id(&rows);
+}
+
+static int64_t job_past_logs(struct store *store, const struct retention_spec *retention)
+{
+    STORE_READ(
+        rows, store,
+        "SELECT id FROM (SELECT id, ended FROM jobs INDEXED BY jobs_with_logs WHERE log_bytes > 0"
+        " ORDER BY ended LIMIT 1) WHERE ended < ? OR (SELECT log_bytes FROM pool) > ?",
+        SQL_INT(clock_wall_ms() - retention->logs_age_ms), SQL_INT(retention->logs_size));
+    return first_id(&rows);
+}
+
+/* Gives whether there was anything to expire. */
+static bool expire_oldest(struct server *server)
+{
+    const struct retention_spec *retention = &server->cluster->spec.retention;
+    int64_t whole = job_past_history(server->store, retention);
+    int64_t id = whole ? whole : job_past_logs(server->store, retention);
+    CLEANUP(free_job_record) struct job *job = id ? ledger_job(server->store, id) : NULL;
+    struct error err;
+
+    if (!job)
+        return false;
+    if (whole) {
+        forget_job(server, job);
+        return true;
+    }
+    if (directory_remove(logs_directory(server, job, &job->arena), &err) < 0 && err.code != ENOENT)
+        log_warning("%s", err.message);
+    STORE_WRITE(server->store, "UPDATE jobs SET log_bytes = 0, logs_expired = 1 WHERE id = ?",
+                SQL_INT(id));
+    return true;
+}
+
+/* An expired token is remembered for a while, so that the log can say why it is refused. */
+static void forget_old_tokens(struct store *store)
+{
+    int64_t before = clock_wall_ms() - TOKEN_MEMORY_MS;
+
+    STORE_READ(rows, store, "SELECT 1 FROM keys WHERE expires < ?", SQL_INT(before));
+    bool any = rows_next(&rows);
+    rows_close(&rows);
+    if (any)
+        STORE_WRITE(store, "DELETE FROM keys WHERE expires < ?", SQL_INT(before));
+}
+
+void keep_house(struct server *server)
+{
+    check_disk(server);
+    expire_sessions(server);
+    expire_backups(server);
+    if (server->trouble)
+        server_try_recovery(server);
+    if (!server_flush(server))
+        return;
+    if (!server->disk_low)
+        resume_stalled_streams(server);
+    forget_old_tokens(server->store);
+    for (int64_t until = clock_steady_ms() + ROUND_MS;
+         clock_steady_ms() < until && expire_oldest(server);)
+        continue;
+}
+
+static bool is_listed(const struct cluster_spec *cluster, const struct node *node)
+{
+    for (size_t i = 0; i < cluster->node_count; i++)
+        if (strcmp(cluster->nodes[i].name, node->name) == 0)
+            return true;
+    return cluster->node_count == 0 && !node->info.simulated;
+}
+
+void forget_unlisted_nodes(struct server *server)
+{
+    for (const struct node *node = head_nodes(server->head); node && server->personal;
+         node = node->hh.next) {
+        if (!node->local || node->sites || is_listed(&server->cluster->spec, node))
+            continue;
+        send_to_agent(server, node->name, &(struct message){.type = MSG_EXIT});
+        agent_forget(server, node->name);
+        server_step(server, (struct head_event){HEAD_FORGET_NODE, .node = node->name}, NULL);
+    }
+}

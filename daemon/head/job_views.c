@@ -1,0 +1,185 @@
+/* job_views.c - LIST and SHOW: the core's view of a job, with what the store and its logs add. */
+#include "daemon/core/head/view.h"
+#include "daemon/head/records.h"
+#include "daemon/head/server.h"
+#include "proto/report_line.h"
+
+enum {
+    JOBS_IN_PAGE = 1000,
+    PAGE_BYTES = 1024 * 1024,
+    WORKER_BYTES = 128,
+    CAUSE_LINES = 50,
+    CAUSE_BYTES = 16 * 1024,
+    ATTEMPTS_SHOWN = 200,
+    CHECKPOINT_BYTES = 2 * 1024 * 1024,
+};
+
+static const char *last_line_with_metrics(char *text)
+{
+    for (char *end = text ? strrchr(text, '\n') : NULL; end;) {
+        *end = '\0';
+        end = strrchr(text, '\n');
+        const char *line = end ? end + 1 : text;
+        if (*line == '{' && strstr(line, "\"" REPORT_METRICS "\""))
+            return line;
+    }
+    return NULL;
+}
+
+/* An attempt that has only just begun has reported nothing, so earlier ones are asked too. */
+static const char *latest_report(const struct server *server, const struct job *job,
+                                 struct arena *arena)
+{
+    const char *line = NULL;
+
+    for (int64_t attempt = job->attempts; !line && attempt > 0 && attempt > job->attempts - 8;
+         attempt--)
+        line =
+            last_line_with_metrics(log_tail(log_of(server, job, attempt, 0, STREAM_REPORTS, arena),
+                                            4, REPORT_LINE_LIMIT + 1, arena));
+    return line;
+}
+
+static void view_briefly(struct server *server, const struct request *request,
+                         const struct job *job, struct job_view *view)
+{
+    bool private = sees_private(request, job);
+
+    view_job(server->head, job, private, request->arena, view);
+    if (private && view->cause.rank.given)
+        view->cause.output = log_tail(log_of(server, job, job->attempt->number,
+                                             view->cause.rank.value, STREAM_OUTPUT, request->arena),
+                                      CAUSE_LINES, CAUSE_BYTES, request->arena);
+}
+
+static void add_history(struct store *store, struct arena *arena, struct job_view *view)
+{
+    STORE_READ(rows, store,
+               "SELECT record FROM attempts WHERE job = ? AND number > ? ORDER BY number",
+               SQL_INT(view->id), SQL_INT(view->attempts - ATTEMPTS_SHOWN));
+    for (struct attempt attempt;
+         rows_next(&rows) && ledger_decode(&rows, 0, &attempt_schema, arena, &attempt);)
+        if (attempt.ended)
+            *ARENA_APPEND(arena, view->history, view->history_count) = view_attempt(&attempt);
+}
+
+/* As many of the newest as a message has room for. */
+static void add_checkpoints(struct store *store, struct arena *arena, struct job_view *view)
+{
+    STORE_READ(rows, store,
+               "SELECT path, metrics FROM (SELECT id, path, metrics, sum(length(path) + "
+               "length(metrics) + 32)"
+               " OVER (ORDER BY id DESC) AS bytes FROM checkpoints WHERE job = ?) WHERE bytes <= ? "
+               "ORDER BY id",
+               SQL_INT(view->id), SQL_INT(CHECKPOINT_BYTES));
+    while (rows_next(&rows))
+        *ARENA_APPEND(arena, view->checkpoints, view->checkpoint_count) = (struct checkpoint_view){
+            arena_strdup(arena, rows_text(&rows, 0)), arena_strdup(arena, rows_text(&rows, 1))};
+}
+
+static int view_in_full(struct server *server, const struct job *job, struct arena *arena,
+                        struct job_view *view, struct error *err)
+{
+    struct job_spec spec;
+
+    view_job_in_full(job, arena, view);
+    view->sweep_values = sweep_values_of(server, job, arena);
+    view->report = latest_report(server, job, arena);
+    add_history(server->store, arena, view);
+    if (job->checkpoint)
+        add_checkpoints(server->store, arena, view);
+    if (job_spec_of(server, job, arena, &spec, err) < 0)
+        return error_result(err);
+    view->script = spec.script;
+    view->argv = spec.argv;
+    view->workdir = spec.workdir;
+    return store_check(server->store, err);
+}
+
+int handle_show(struct server *server, const struct request *request, struct error *err)
+{
+    const struct job_request *asked = &request->message->job_request;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    struct message reply = {.type = MSG_JOB};
+    const struct job *job;
+
+    if (find_job(server, asked->job, &job, &loaded, err) < 0)
+        return error_result(err);
+    if (asked->revision == job->revision && !request->waited) {
+        wait_for_job(server, request, handle_show, job->id);
+        return 0;
+    }
+    view_briefly(server, request, job, &reply.job_view);
+    if (!asked->brief && sees_private(request, job) &&
+        view_in_full(server, job, request->arena, &reply.job_view, err) < 0)
+        return error_result(err);
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}
+
+static size_t length_of(const char *text)
+{
+    return text ? strlen(text) : 0;
+}
+
+/* Gives about how many bytes it adds to the page, beyond those that every job takes. */
+static size_t add_to_page(struct server *server, const struct request *request,
+                          const struct job *job, struct job_page *page)
+{
+    struct job_view *view = ARENA_APPEND(request->arena, page->jobs, page->job_count);
+
+    view_briefly(server, request, job, view);
+    size_t bytes = view->worker_count * WORKER_BYTES + length_of(view->cause.output) +
+                   length_of(view->reason) + length_of(view->run_dir) + length_of(view->checkpoint);
+    if (!request->message->list.sweep || !sees_private(request, job))
+        return bytes;
+    view->sweep_values = sweep_values_of(server, job, request->arena);
+    view->report = latest_report(server, job, request->arena);
+    for (size_t i = 0; i < view->sweep_values.count; i++)
+        bytes += strlen(view->sweep_values.items[i]);
+    return bytes + length_of(view->report);
+}
+
+static int64_t end_of_sweep(struct store *store, int64_t sweep)
+{
+    STORE_READ(rows, store,
+               "SELECT max(first_job + job_count) FROM submissions WHERE first_job = ?",
+               SQL_INT(sweep));
+    return rows_next(&rows) ? rows_int(&rows, 0) : 0;
+}
+
+static struct rows select_jobs(struct store *store, const struct list *list)
+{
+    if (!list->all && !list->sweep)
+        return store_query(
+            store, SQL_ARGUMENTS("SELECT id FROM jobs WHERE ended = 0 AND id > ? ORDER BY id",
+                                 SQL_INT(list->after), {0}));
+    int64_t end = list->sweep ? end_of_sweep(store, list->sweep) : INT64_MAX;
+    return store_query(
+        store, SQL_ARGUMENTS("SELECT id FROM jobs WHERE id > ? AND id < ? ORDER BY id",
+                             SQL_INT(list->after < list->sweep ? list->sweep - 1 : list->after),
+                             SQL_INT(end), {0}));
+}
+
+int handle_list(struct server *server, const struct request *request, struct error *err)
+{
+    CLEANUP(rows_close) struct rows rows = select_jobs(server->store, &request->message->list);
+    struct message reply = {.type = MSG_JOB_PAGE};
+    struct job_page *page = &reply.job_page;
+    struct job *loaded[JOBS_IN_PAGE] = {0};
+    const struct job *job;
+
+    for (size_t bytes = 0; rows_next(&rows);) {
+        page->more = page->job_count == JOBS_IN_PAGE || bytes > PAGE_BYTES;
+        if (page->more ||
+            find_job(server, rows_int(&rows, 0), &job, &loaded[page->job_count], err) < 0)
+            break;
+        bytes += add_to_page(server, request, job, page);
+    }
+    int result = store_check(server->store, err);
+    if (result == 0)
+        reply_now(server, &request->reply_to, &reply);
+    for (size_t i = 0; i < page->job_count; i++)
+        job_record_free(loaded[i]);
+    return result;
+}

@@ -1,0 +1,189 @@
+#include "daemon/head/ledger.h"
+
+#include "daemon/head/records.h"
+
+void ledger_save_submission(struct store *store, const struct submission *submission)
+{
+    CLEANUP(free_pointer) char *record = codec_print(&submission_schema, submission);
+
+    STORE_WRITE(store, "INSERT INTO submissions VALUES (?, ?, ?, ?)", SQL_TEXT(submission->uid),
+                SQL_INT(submission->first_job), SQL_INT(submission->job_count), SQL_TEXT(record));
+    STORE_WRITE(store, "UPDATE pool SET next_job = max(next_job, ?)",
+                SQL_INT(submission->first_job + submission->job_count));
+}
+
+void ledger_save_job(struct store *store, const struct job *job, int64_t log_bytes)
+{
+    CLEANUP(free_pointer) char *record = codec_print(&job_schema, job);
+
+    STORE_WRITE(store,
+                "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, 0, ?6) ON CONFLICT DO UPDATE SET"
+                " name = ?3, ended = ?4, log_bytes = ?5, logs_expired = 0, record = ?6",
+                SQL_INT(job->id), SQL_TEXT(job->user), SQL_TEXT(job->name), SQL_INT(job->ended),
+                SQL_INT(log_bytes), SQL_TEXT(record));
+}
+
+void ledger_save_attempt(struct store *store, const struct attempt *attempt)
+{
+    CLEANUP(free_pointer) char *record = codec_print(&attempt_schema, attempt);
+
+    if (!attempt->sites_changed) {
+        STORE_WRITE(store, "UPDATE attempts SET record = ? WHERE job = ? AND number = ?",
+                    SQL_TEXT(record), SQL_INT(attempt->job_id), SQL_INT(attempt->number));
+        return;
+    }
+    CLEANUP(free_pointer) char *sites = codec_print(&attempt_sites_schema, attempt);
+    STORE_WRITE(store, "INSERT OR REPLACE INTO attempts VALUES (?, ?, ?, ?)",
+                SQL_INT(attempt->job_id), SQL_INT(attempt->number), SQL_TEXT(record),
+                SQL_TEXT(sites));
+}
+
+void ledger_save_node(struct store *store, const struct node *node)
+{
+    if (node->forgotten) {
+        STORE_WRITE(store, "DELETE FROM nodes WHERE name = ?", SQL_TEXT(node->name));
+        return;
+    }
+    CLEANUP(free_pointer) char *record = codec_print(&node_schema, node);
+    STORE_WRITE(store, "INSERT OR REPLACE INTO nodes VALUES (?, ?)", SQL_TEXT(node->name),
+                SQL_TEXT(record));
+}
+
+void ledger_forget_job(struct store *store, const struct job *job)
+{
+    STORE_WRITE(store, "DELETE FROM jobs WHERE id = ?", SQL_INT(job->id));
+    STORE_WRITE(store, "DELETE FROM attempts WHERE job = ?", SQL_INT(job->id));
+    STORE_WRITE(store, "DELETE FROM checkpoints WHERE job = ?", SQL_INT(job->id));
+    STORE_WRITE(store,
+                "DELETE FROM submissions WHERE first_job IN (?, ?) AND NOT EXISTS"
+                " (SELECT 1 FROM jobs WHERE id >= first_job AND id < first_job + job_count)",
+                SQL_INT(job->id), SQL_INT(job->sweep));
+}
+
+bool ledger_decode(const struct rows *rows, int column, const struct schema *schema,
+                   struct arena *arena, void *record)
+{
+    const char *text = rows_text(rows, column);
+    struct error err;
+
+    if (codec_parse(schema, text ? text : "", text ? strlen(text) : 0, arena, record, &err) == 0)
+        return true;
+    error_fill_context(&err, "a record in the store cannot be read");
+    store_spoil(rows->store, &err);
+    return false;
+}
+
+const struct submission *ledger_submission(struct store *store, const char *uid,
+                                           struct submission_cache *cache)
+{
+    struct submission_cache read = {0};
+
+    if (cache->submission.uid && strcmp(cache->submission.uid, uid) == 0)
+        return &cache->submission;
+    STORE_READ(rows, store, "SELECT record FROM submissions WHERE uid = ?", SQL_TEXT(uid));
+    if (!rows_next(&rows) ||
+        !ledger_decode(&rows, 0, &submission_schema, &read.arena, &read.submission)) {
+        arena_free(&read.arena);
+        return NULL;
+    }
+    arena_free(&cache->arena);
+    *cache = read;
+    return &cache->submission;
+}
+
+struct attempt *ledger_attempt(struct store *store, int64_t job, int64_t number)
+{
+    struct attempt record, placed;
+    struct arena arena = {0};
+
+    STORE_READ(rows, store,
+               "SELECT record, sites FROM attempts WHERE job = ? AND number BETWEEN ? AND ?"
+               " ORDER BY number DESC LIMIT 1",
+               SQL_INT(job), SQL_INT(number), SQL_INT(number ? number : INT64_MAX));
+    if (!rows_next(&rows) || !ledger_decode(&rows, 0, &attempt_schema, &arena, &record) ||
+        !ledger_decode(&rows, 1, &attempt_sites_schema, &arena, &placed)) {
+        arena_free(&arena);
+        return NULL;
+    }
+    struct attempt *attempt = xcalloc(1, sizeof *attempt);
+    *attempt = record;
+    attempt->sites = placed.sites;
+    attempt->site_count = placed.site_count;
+    attempt->arena = arena;
+    return attempt;
+}
+
+static struct job *decode_job(const struct rows *rows)
+{
+    struct job *job = xcalloc(1, sizeof *job);
+    struct arena arena = {0};
+    bool whole = ledger_decode(rows, 0, &job_schema, &arena, job);
+
+    job->arena = arena;
+    if (whole && job->attempts)
+        job->attempt = ledger_attempt(rows->store, job->id, 0);
+    if (whole)
+        return job;
+    job_record_free(job);
+    return NULL;
+}
+
+struct job *ledger_job(struct store *store, int64_t id)
+{
+    STORE_READ(rows, store, "SELECT record FROM jobs WHERE id = ?", SQL_INT(id));
+    return rows_next(&rows) ? decode_job(&rows) : NULL;
+}
+
+static void restore_nodes(struct store *store, struct head *head)
+{
+    STORE_READ(rows, store, "SELECT record FROM nodes ORDER BY name");
+    while (rows_next(&rows)) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct node record;
+
+        if (ledger_decode(&rows, 0, &node_schema, &arena, &record))
+            head_restore_node(head, &record);
+    }
+}
+
+static void restore_jobs(struct store *store, struct head *head)
+{
+    struct submission_cache cache = {0};
+    struct error err;
+
+    STORE_READ(rows, store, "SELECT record FROM jobs WHERE ended = 0 ORDER BY id");
+    for (struct job *job; rows_next(&rows) && (job = decode_job(&rows));) {
+        const struct submission *submission = ledger_submission(store, job->submission, &cache);
+
+        if (!submission) {
+            error_fill(&err, EIO, "the store lacks the command of job %lld", (long long)job->id);
+            store_spoil(store, &err);
+            job_record_free(job);
+            break;
+        }
+        head_restore_job(head, submission, job);
+    }
+    arena_free(&cache.arena);
+}
+
+static int64_t next_job(struct store *store)
+{
+    STORE_READ(rows, store, "SELECT next_job FROM pool");
+    return rows_next(&rows) ? rows_int(&rows, 0) : 0;
+}
+
+int ledger_restore(struct store *store, const struct cluster_spec *cluster, struct moment now,
+                   struct head **restored, struct error *err)
+{
+    struct head *head = head_new(cluster, next_job(store), now);
+
+    restore_nodes(store, head);
+    restore_jobs(store, head);
+    if (store_commit(store, err) < 0) {
+        head_free(head);
+        return error_result(err);
+    }
+    head_restored(head);
+    *restored = head;
+    return 0;
+}

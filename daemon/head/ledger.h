@@ -1,0 +1,45 @@
+/* ledger.h - the core's records, into the store and out of it. */
+#pragma once
+
+#include "daemon/core/head/head.h"
+#include "daemon/head/store.h"
+
+/* Zero is an empty one. It holds the last submission read, since a sweep's jobs share theirs. */
+struct submission_cache {
+    struct submission submission;
+    struct arena arena;
+};
+
+void ledger_save_submission(struct store *store, const struct submission *submission);
+void ledger_save_job(struct store *store, const struct job *job, int64_t log_bytes);
+void ledger_save_attempt(struct store *store, const struct attempt *attempt);
+void ledger_save_node(struct store *store, const struct node *node);
+/* With its attempts and the record of its checkpoints. */
+void ledger_forget_job(struct store *store, const struct job *job);
+
+/* Each gives NULL if there is none, or if the store is spoiled. */
+const struct submission *ledger_submission(struct store *store, const char *uid,
+                                           struct submission_cache *cache);
+/* With its latest attempt. Free it with job_record_free. */
+struct job *ledger_job(struct store *store, int64_t id);
+/* The latest, if `number` is 0. Free it with attempt_record_free. */
+struct attempt *ledger_attempt(struct store *store, int64_t job, int64_t number);
+/* Decode a column of JSON; a record that cannot be read spoils the store. */
+struct schema;
+bool ledger_decode(const struct rows *rows, int column, const struct schema *schema,
+                   struct arena *arena, void *record);
+
+/* A core with all that the store holds of nodes and unfinished jobs. */
+int ledger_restore(struct store *store, const struct cluster_spec *cluster, struct moment now,
+                   struct head **head, struct error *err);
+
+/* For the cleanup attribute. */
+static inline void free_job_record(struct job **job)
+{
+    job_record_free(*job);
+}
+
+static inline void free_attempt_record(struct attempt **attempt)
+{
+    attempt_record_free(*attempt);
+}

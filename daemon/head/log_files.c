@@ -1,0 +1,68 @@
+/* log_files.c - where output and reports are kept: logs/JOB-UID/ATTEMPT-RANK.STREAM. */
+#include "daemon/head/server.h"
+
+#include <dirent.h>
+#include <fts.h>
+#include <sys/stat.h>
+
+char *logs_directory(const struct server *server, const struct job *job, struct arena *arena)
+{
+    return arena_printf(arena, "%s/logs/%" PRId64 "-%.8s", server->state, job->id, job->uid);
+}
+
+struct capped_log log_of(const struct server *server, const struct job *job, int64_t attempt,
+                         int64_t rank, enum stream stream, struct arena *arena)
+{
+    return (struct capped_log){
+        arena_printf(arena, "%s/%" PRId64 "-%" PRId64 ".%s", logs_directory(server, job, arena),
+                     attempt, rank, stream == STREAM_OUTPUT ? "output" : "reports"),
+        job->output_limit,
+    };
+}
+
+char *log_tail(struct capped_log log, int64_t lines, int64_t reach, struct arena *arena)
+{
+    int64_t offset = capped_log_find_tail(log, lines, reach);
+    int64_t room = capped_log_size(log) - offset, length = 0;
+    struct error ignored;
+
+    if (room <= 0 || room > reach)
+        return NULL;
+    char *text = arena_alloc(arena, (size_t)room + 1, 1);
+    for (ssize_t got = 1; got > 0 && length<room; offset += got, length += got> 0 ? got : 0)
+        got = capped_log_read(log, &offset, text + length, (size_t)(room - length), &ignored);
+    for (int64_t i = 0; i < length; i++)
+        if (!text[i])
+            text[i] = ' ';
+    return text;
+}
+
+int64_t logs_measure(const struct server *server, const struct job *job)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    FTS *walk = fts_open((char *[]){logs_directory(server, job, &arena), NULL},
+                         FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    int64_t bytes = 0;
+
+    for (const FTSENT *entry; walk && (entry = fts_read(walk));)
+        if (entry->fts_info == FTS_F)
+            bytes += entry->fts_statp->st_size;
+    if (walk)
+        fts_close(walk);
+    return bytes;
+}
+
+int64_t greatest_number_in(const char *directory)
+{
+    DIR *entries = opendir(directory);
+    int64_t greatest = 0;
+
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        int64_t number = strtoll(entry->d_name, NULL, 10);
+        if (number > greatest)
+            greatest = number;
+    }
+    if (entries)
+        closedir(entries);
+    return greatest;
+}

@@ -1,0 +1,143 @@
+/* logs.c - give a client the next part of an attempt's output or reports. */
+#include "daemon/head/server.h"
+
+enum {
+    REPLY_BYTES = 1024 * 1024,
+    LEAST_SHARE = 16 * 1024,
+    /* `--tail` looks back no further than this, in all ranks together, so as not to stall others.
+     */
+    TAIL_REACH = 64 * 1024 * 1024,
+};
+
+struct reading {
+    const struct logs *asked;
+    const struct job *job;
+    int64_t attempt, first_rank, rank_count;
+    struct buffer payload;
+    struct log_data data;
+};
+
+static int read_rank(struct server *server, struct reading *reading, int64_t index,
+                     struct arena *arena, struct error *err)
+{
+    const struct logs *asked = reading->asked;
+    int64_t rank = reading->first_rank + index, *offset = &reading->data.offsets.items[index];
+    struct capped_log log =
+        log_of(server, reading->job, reading->attempt, rank, (enum stream)asked->stream, arena);
+    int64_t share = REPLY_BYTES / reading->rank_count, reach = TAIL_REACH / reading->rank_count;
+
+    if (asked->offsets.count)
+        *offset = asked->offsets.items[index] > 0 ? asked->offsets.items[index] : 0;
+    else if (asked->tail.given)
+        *offset =
+            capped_log_find_tail(log, asked->tail.value, reach > LEAST_SHARE ? reach : LEAST_SHARE);
+
+    for (share = share > LEAST_SHARE ? share : LEAST_SHARE;
+         share > 0 && reading->payload.length < REPLY_BYTES;) {
+        int64_t expected = *offset;
+        ssize_t got = capped_log_read(log, offset, buffer_reserve(&reading->payload, (size_t)share),
+                                      (size_t)share, err);
+
+        if (got <= 0) {
+            *offset = expected;
+            return (int)got;
+        }
+        buffer_resize(&reading->payload, reading->payload.length + (size_t)got);
+        *ARENA_APPEND(arena, reading->data.chunks, reading->data.chunk_count) =
+            (struct log_chunk){rank, *offset - expected, got};
+        *offset += got;
+        share -= got;
+    }
+    reading->data.more = true;
+    return 0;
+}
+
+static int choose_ranks(struct reading *reading, const struct attempt *attempt, struct error *err)
+{
+    const struct logs *asked = reading->asked;
+
+    for (size_t i = 0; i < attempt->site_count; i++)
+        reading->data.world_size += (int64_t)attempt->sites[i].worker_count;
+    reading->first_rank = asked->rank.value;
+    reading->rank_count = asked->rank.given ? 1 : reading->data.world_size;
+    if (asked->rank.value < 0 || asked->rank.value >= reading->data.world_size)
+        return error_set(err, ENOENT,
+                         "attempt %" PRId64 " of job %" PRId64 " has no rank %" PRId64
+                         "; it has %s",
+                         attempt->number, attempt->job_id, asked->rank.value,
+                         text_count(reading->data.world_size, "worker").text);
+    if (asked->offsets.count && asked->offsets.count != (size_t)reading->rank_count)
+        return error_set(err, EINVAL, "the offsets do not match the attempt's ranks");
+    return 0;
+}
+
+static bool logs_have_expired(struct store *store, int64_t job)
+{
+    STORE_READ(rows, store, "SELECT logs_expired FROM jobs WHERE id = ?", SQL_INT(job));
+    return rows_next(&rows) && rows_int(&rows, 0);
+}
+
+static int read_attempt(struct server *server, struct reading *reading, struct arena *arena,
+                        struct error *err)
+{
+    const struct job *job = reading->job;
+    const struct attempt *attempt = job->attempt;
+    CLEANUP(free_attempt_record) struct attempt *earlier = NULL;
+
+    if (reading->attempt > job->attempts) {
+        reading->data.complete = job_state_is_final(job->state);
+        return 0;
+    }
+    if (!attempt || attempt->number != reading->attempt)
+        attempt = earlier = ledger_attempt(server->store, job->id, reading->attempt);
+    if (!attempt) {
+        reading->data.complete = true;
+        return store_check(server->store, err);
+    }
+    if (choose_ranks(reading, attempt, err) < 0)
+        return error_result(err);
+    reading->data.offsets =
+        (struct numbers){arena_alloc(arena, (size_t)reading->rank_count, sizeof(int64_t)),
+                         (size_t)reading->rank_count};
+    for (int64_t i = 0; i < reading->rank_count; i++)
+        if (read_rank(server, reading, i, arena, err) < 0)
+            return error_result(err);
+    reading->data.complete = attempt->ended && !reading->data.more;
+    return 0;
+}
+
+int handle_logs(struct server *server, const struct request *request, struct error *err)
+{
+    const struct logs *asked = &request->message->logs;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    struct reading reading = {.asked = asked};
+
+    if (find_job(server, asked->job, &reading.job, &loaded, err) < 0 ||
+        check_owner(request, reading.job, "read", err) < 0)
+        return error_result(err);
+    if (loaded && logs_have_expired(server->store, asked->job))
+        return error_set(err, ENODATA,
+                         "the logs of job %" PRId64
+                         " have expired; `retention` in the cluster file "
+                         "says how long they are kept",
+                         asked->job);
+    reading.attempt = asked->attempt > 0      ? asked->attempt
+                      : reading.job->attempts ? reading.job->attempts
+                                              : 1;
+    reading.data.revision = reading.job->revision;
+
+    int result = read_attempt(server, &reading, request->arena, err);
+    /* A tail is answered at once, since waiting would move its start. */
+    bool nothing_new = !reading.payload.length && !reading.data.complete &&
+                       reading.data.revision == asked->revision &&
+                       (asked->offsets.count || !asked->tail.given || !reading.data.world_size);
+    if (result == 0 && nothing_new && asked->wait && !request->waited)
+        wait_for_job(server, request, handle_logs, asked->job);
+    else if (result == 0)
+        reply_now(server, &request->reply_to,
+                  &(struct message){MSG_LOG_DATA, .log_data = reading.data,
+                                    .payload = reading.payload.data,
+                                    .payload_length = reading.payload.length});
+    buffer_free(&reading.payload);
+    return result;
+}

@@ -1,0 +1,271 @@
+/* main.c - the head's start, its loop, its reload and its end. */
+#include "common/clock.h"
+#include "common/file.h"
+#include "config/config.h"
+#include "daemon/head/options.h"
+#include "daemon/head/server.h"
+
+#include <signal.h>
+#include <sys/stat.h>
+#include <zmq.h>
+
+enum {
+    LAST_MESSAGES_MS = 1000,
+    /* While the core is not being ticked as it asks. */
+    IDLE_WAKE_MS = 200,
+};
+
+static void cluster_free(struct cluster_file *cluster)
+{
+    if (cluster)
+        arena_free(&cluster->arena);
+    free(cluster);
+}
+
+static struct cluster_file *cluster_read(const char *path, struct error *err)
+{
+    struct cluster_file *cluster = xcalloc(1, sizeof *cluster);
+
+    if (cluster_spec_load(path, &cluster->arena, &cluster->spec, err) == 0)
+        return cluster;
+    cluster_free(cluster);
+    return NULL;
+}
+
+static void answer_gate(void *server)
+{
+    gate_answer(((struct server *)server)->gate, admit_key, server);
+}
+
+/* The old port stays open if the new one cannot be. */
+static int listen_remotely(struct server *server, const char *address, struct error *err)
+{
+    struct channel channel = {0};
+
+    if (address && !server->gate) {
+        if (gate_open(server->context, &server->gate, err) < 0)
+            return error_result(err);
+        socket_watch_start(server->loop, &server->gate_watch, server->gate, answer_gate, server);
+    }
+    if (address && channel_listen(server->context, address, &server->key, &channel, err) < 0)
+        return error_result(err);
+    if (server->remote.socket)
+        socket_watch_stop(server->loop, &server->remote_watch);
+    channel_close(&server->remote);
+    server->remote = channel;
+    if (address)
+        socket_watch_start(server->loop, &server->remote_watch, channel.socket, receive_remote,
+                           server);
+    return 0;
+}
+
+static void reload(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    (void)watcher, (void)events;
+    struct server *server = ev_userdata(loop);
+    struct error err;
+    struct cluster_file *cluster = cluster_read(server->config_path, &err), *old = server->cluster;
+    const char *listen = cluster ? cluster->spec.listen : NULL;
+    bool same_port = listen && old->spec.listen && strcmp(listen, old->spec.listen) == 0;
+
+    if (!cluster || (!same_port && listen_remotely(server, listen, &err) < 0)) {
+        log_error("the cluster file was not reloaded, and the old one stays in force: %s",
+                  err.message);
+        cluster_free(cluster);
+        return;
+    }
+    server->cluster = cluster;
+    server_step(server, (struct head_event){HEAD_CONFIGURE, .cluster = &cluster->spec}, NULL);
+    cluster_free(old);
+    users_forget(server);
+    forget_unlisted_nodes(server);
+    log_info("the cluster file was reloaded");
+}
+
+static int ask_for_reload(const struct head_options *options, struct error *err)
+{
+    struct cluster_file *cluster = cluster_read(options->config, err);
+    pid_t pid = service_holder(options->state);
+
+    if (!cluster)
+        return error_result(err);
+    cluster_free(cluster);
+    if (pid <= 0)
+        return error_set(err, ESRCH, "no head is using '%s'", options->state);
+    return kill(pid, SIGHUP) < 0 ? error_sys(err, errno, "cannot signal the head (pid %d)", pid)
+                                 : 0;
+}
+
+static void end_turn(struct ev_loop *loop, ev_prepare *watcher, int events)
+{
+    (void)events;
+    struct server *server = ev_userdata(loop);
+    ev_timer *alarm = watcher->data;
+    bool ticking = server_flush(server) && !server->closing;
+    int64_t now = clock_steady_ms(), wake = answer_waiters(server);
+    int64_t due = ticking ? head_wake_time(server->head) : now + IDLE_WAKE_MS;
+
+    if (server->orphaned && !head_live_attempts(server->head)) {
+        agents_send_exit(server);
+        ev_break(loop, EVBREAK_ALL);
+        return;
+    }
+    wake = due < wake ? due : wake;
+    ev_now_update(loop);
+    ev_timer_stop(loop, alarm);
+    ev_timer_set(alarm, (double)(wake > now ? wake - now : 0) / 1000, 0);
+    ev_timer_start(loop, alarm);
+}
+
+/* Waking is all that it is for, since each turn ends with a tick. */
+static void on_alarm(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)loop, (void)watcher, (void)events;
+}
+
+static void on_chores(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)watcher, (void)events;
+    keep_house(ev_userdata(loop));
+}
+
+static void on_end_signal(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    (void)watcher, (void)events;
+    ev_break(loop, EVBREAK_ALL);
+}
+
+static void on_lifeline_cut(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    (void)events;
+    struct server *server = ev_userdata(loop);
+
+    ev_io_stop(loop, watcher);
+    server->orphaned = true;
+    begin_closing(server);
+}
+
+static void serve(struct server *server, struct head_options *options)
+{
+    struct ev_loop *loop = server->loop;
+    ev_signal hang_up, terminate, interrupt;
+    ev_timer alarm, chores;
+    ev_prepare turn;
+    ev_io lifeline;
+
+    ev_signal_init(&hang_up, reload, SIGHUP);
+    ev_signal_init(&terminate, on_end_signal, SIGTERM);
+    ev_signal_init(&interrupt, on_end_signal, SIGINT);
+    ev_timer_init(&alarm, on_alarm, 0, 0);
+    ev_timer_init(&chores, on_chores, 1, 1);
+    ev_prepare_init(&turn, end_turn);
+    turn.data = &alarm;
+    ev_signal_start(loop, &hang_up);
+    ev_signal_start(loop, &terminate);
+    ev_signal_start(loop, &interrupt);
+    ev_timer_start(loop, &chores);
+    ev_prepare_start(loop, &turn);
+    if (options->lifeline_fd >= 0) {
+        ev_io_init(&lifeline, on_lifeline_cut, options->lifeline_fd, EV_READ);
+        ev_io_start(loop, &lifeline);
+    }
+    log_info("the head of pool %s is serving", server->cluster->spec.name);
+    service_ready(&options->ready_fd);
+    service_notify(loop);
+    ev_run(loop, 0);
+    server_flush(server);
+}
+
+/* The key is in the store, so that a backup is all that a new head needs. */
+static int load_key(struct server *server, struct error *err)
+{
+    STORE_READ(rows, server->store, "SELECT secret_key FROM pool");
+    if (rows_next(&rows) && rows_text(&rows, 0))
+        return key_pair_from_secret(rows_text(&rows, 0), &server->key, err);
+    rows_close(&rows);
+    key_pair_make(&server->key);
+    STORE_WRITE(server->store, "UPDATE pool SET secret_key = ?", SQL_TEXT(server->key.secret_key));
+    return store_commit(server->store, err);
+}
+
+static int open_state(struct server *server, const char *directory, struct arena *arena,
+                      struct error *err)
+{
+    if (directory_make(arena_printf(arena, "%s/logs", directory), 0700, err) < 0)
+        return error_result(err);
+    CLEANUP(free_pointer) char *resolved = realpath(directory, NULL);
+    if (!resolved)
+        return error_sys(err, errno, "cannot use '%s'", directory);
+    server->state = arena_strdup(arena, resolved);
+    if (service_claim(resolved, "head", err) < 0 ||
+        store_open(arena_printf(arena, "%s/store.db", resolved), &server->store, err) < 0 ||
+        load_key(server, err) < 0 || settle_restored_backup(server, err) < 0)
+        return error_result(err);
+    return server_restore(server, err);
+}
+
+static int start(struct server *server, const struct head_options *options, struct arena *arena,
+                 struct error *err)
+{
+    server->cluster = cluster_read(options->config, err);
+    if (!server->cluster || open_state(server, options->state, arena, err) < 0)
+        return error_result(err);
+
+    const char *socket =
+        options->socket ? options->socket : arena_printf(arena, "%s/socket", server->state);
+    if (socket[0] != '/')
+        return error_set(err, EINVAL, "--socket needs an absolute path");
+    if (listen_remotely(server, server->cluster->spec.listen, err) < 0 ||
+        channel_listen(server->context, socket, NULL, &server->local, err) < 0)
+        return error_result(err);
+    socket_watch_start(server->loop, &server->local_watch, server->local.socket, receive_local,
+                       server);
+    check_disk(server);
+    forget_unlisted_nodes(server);
+    return 0;
+}
+
+static void stop(struct server *server)
+{
+    channel_linger(&server->local, LAST_MESSAGES_MS);
+    channel_linger(&server->remote, LAST_MESSAGES_MS);
+    channel_close(&server->local);
+    channel_close(&server->remote);
+    if (server->gate)
+        zmq_close(server->gate);
+    store_close(server->store);
+    zmq_ctx_term(server->context);
+}
+
+int head_main(int argc, char **argv)
+{
+    /* What they hold lasts as long as the process. */
+    static struct server server;
+    static struct arena arena;
+    struct head_options options;
+    struct error err;
+    int status = head_options_parse(argc, argv, &options);
+
+    if (status >= 0)
+        return status;
+    if (options.reload)
+        return ask_for_reload(&options, &err) < 0 ? service_fail(&options.ready_fd, &err) : 0;
+
+    umask(077);
+    service_prepare_process();
+    /* A file that has reached its limit is a failed write, like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    server = (struct server){
+        .config_path = options.config,
+        .personal = options.personal,
+        .loop = ev_default_loop(0),
+        .context = zmq_ctx_new(),
+        .started = clock_wall_ms(),
+    };
+    ev_set_userdata(server.loop, &server);
+    status = start(&server, &options, &arena, &err) < 0 ? service_fail(&options.ready_fd, &err) : 0;
+    if (status == 0)
+        serve(&server, &options);
+    stop(&server);
+    return status;
+}

@@ -1,0 +1,251 @@
+/* output.c - keep the output and reports that agents forward, and tell the core what they say.
+ *
+ * What a report changes is committed before the report is written down. After a crash between the
+ * two, the agent sends it again, and the core takes it as a repeat.
+ */
+#include "daemon/head/server.h"
+#include "proto/codec.h"
+#include "proto/report_line.h"
+
+#include <cjson/cJSON.h>
+#include <sys/stat.h>
+
+enum {
+    SYMPTOM_LINES = 40,
+    SYMPTOM_BYTES = 8 * 1024
+};
+
+/* A stream whose chunks were dropped for want of room. Its agent still has them. */
+struct stalled_stream {
+    struct peer peer;
+    struct output_chunk chunk;
+    char *uid;
+    struct stalled_stream *next;
+};
+
+static int64_t whole_number(const cJSON *line, const char *name)
+{
+    double value = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(line, name));
+
+    return value >= 0 && value < 1e15 ? (int64_t)value : 0;
+}
+
+static const char *text_member(const cJSON *line, const char *name)
+{
+    return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(line, name));
+}
+
+/* cJSON would print some numbers a digit short, so the metrics are cut from the line itself. */
+static char *metrics_text(const char *line, const char *end, struct arena *arena)
+{
+    const char *at = memchr(line, '{', (size_t)(end - line));
+
+    while (at && at < end && (*at == '{' || *at == ',')) {
+        CLEANUP(codec_free_json)
+        cJSON *name = cJSON_ParseWithLengthOpts(at + 1, (size_t)(end - at - 1), &at, false);
+        const char *colon = cJSON_IsString(name) ? memchr(at, ':', (size_t)(end - at)) : NULL;
+        if (!colon)
+            break;
+        CLEANUP(codec_free_json)
+        cJSON *value = cJSON_ParseWithLengthOpts(colon + 1, (size_t)(end - colon - 1), &at, false);
+        if (cJSON_IsObject(value) && strcmp(name->valuestring, REPORT_METRICS) == 0)
+            return arena_strndup(arena, colon + 1, (size_t)(at - colon - 1));
+        at += strspn(at, " \t\r");
+    }
+    return NULL;
+}
+
+static void pass_report(struct server *server, const struct attempt_id *id, int64_t rank,
+                        const char *text, const char *end)
+{
+    CLEANUP(codec_free_json) cJSON *line = cJSON_ParseWithLength(text, (size_t)(end - text));
+    CLEANUP(arena_free) struct arena arena = {0};
+
+    if (!cJSON_IsObject(line))
+        return;
+    struct report report = {
+        .id = *id,
+        .rank = rank,
+        .round = whole_number(line, REPORT_ROUND),
+        .time = whole_number(line, REPORT_TIME),
+        .checkpoint = text_member(line, REPORT_CHECKPOINT),
+        .error = text_member(line, REPORT_ERROR),
+    };
+    if (report.checkpoint && rank == 0)
+        report.metrics = metrics_text(text, end, &arena);
+    server_step(server, (struct head_event){HEAD_REPORT, .report = &report}, NULL);
+}
+
+static bool mentions(const char *text, const char *end, const char *quoted_name)
+{
+    return memmem(text, (size_t)(end - text), quoted_name, strlen(quoted_name));
+}
+
+/* Rounds only grow, so of the lines with nothing but metrics only the last is parsed. */
+static void pass_reports(struct server *server, const struct attempt_id *id, int64_t rank,
+                         const char *text, size_t length)
+{
+    for (const char *end = text + length, *line_end; text < end; text = line_end + 1) {
+        line_end = memchr(text, '\n', (size_t)(end - text));
+        if (!line_end)
+            line_end = end;
+        if (end - line_end <= 1 || mentions(text, line_end, "\"" REPORT_CHECKPOINT "\"") ||
+            mentions(text, line_end, "\"" REPORT_ERROR "\""))
+            pass_report(server, id, rank, text, line_end);
+    }
+}
+
+void restore_rounds(struct server *server)
+{
+    for (struct attempt *attempt = head_live_attempts(server->head); attempt;
+         attempt = attempt->next) {
+        struct attempt_id id = {attempt->job_id, attempt->job->uid, attempt->number};
+
+        for (int64_t rank = 0; attempt->started && (size_t)rank < attempt->world_size; rank++) {
+            CLEANUP(arena_free) struct arena arena = {0};
+            /* A crash may have cut the last line short, so the one before it is read too. */
+            const char *text =
+                log_tail(log_of(server, attempt->job, id.attempt, rank, STREAM_REPORTS, &arena), 2,
+                         2 * REPORT_LINE_LIMIT + 2, &arena);
+
+            for (const char *end; text && (end = strchr(text, '\n')); text = end + 1)
+                pass_report(server, &id, rank, text, end);
+        }
+    }
+}
+
+static bool ran_on(const struct attempt *attempt, int64_t rank, const char *node)
+{
+    size_t low = 0, high = attempt->site_count;
+
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(attempt->sites[middle].workers[0].rank <= rank ? &low : &high) = middle;
+    }
+    const struct site *site = &attempt->sites[low];
+    return rank >= 0 && rank - site->workers[0].rank < (int64_t)site->worker_count &&
+           (!node || strcmp(site->node_name, node) == 0);
+}
+
+void pass_last_lines(struct server *server, const char *node, const struct attempt_status *status)
+{
+    const struct attempt *attempt = head_attempt(server->head, &status->id);
+
+    for (size_t i = 0; attempt && status->phase == PHASE_ENDED && i < status->worker_count; i++) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct last_lines lines = {.id = status->id, .rank = status->workers[i].rank};
+
+        if (!status->workers[i].exit_code || !ran_on(attempt, lines.rank, node))
+            continue;
+        lines.text = log_tail(
+            log_of(server, attempt->job, attempt->number, lines.rank, STREAM_OUTPUT, &arena),
+            SYMPTOM_LINES, SYMPTOM_BYTES, &arena);
+        if (!lines.text)
+            continue;
+        lines.length = strlen(lines.text);
+        server_step(server, (struct head_event){HEAD_LAST_LINES, .last_lines = &lines}, NULL);
+    }
+}
+
+static void acknowledge(struct server *server, const struct peer *peer, struct output_chunk chunk,
+                        int64_t offset, bool rewind)
+{
+    chunk.offset = offset;
+    chunk.skipped = 0;
+    chunk.rewind = rewind;
+    send_to(server, peer, &(struct message){MSG_OUTPUT_ACK, .output_chunk = chunk});
+}
+
+static int stall(struct server *server, const struct request *request, int64_t kept)
+{
+    const struct output_chunk *chunk = &request->message->output_chunk;
+    struct stalled_stream *stalled = xcalloc(1, sizeof *stalled);
+
+    *stalled = (struct stalled_stream){request->reply_to.peer, *chunk, xstrdup(chunk->id.uid),
+                                       server->stalled};
+    stalled->chunk.id.uid = stalled->uid;
+    stalled->chunk.offset = kept;
+    server->stalled = stalled;
+    return 0;
+}
+
+void resume_stalled_streams(struct server *server)
+{
+    for (struct stalled_stream *stalled; (stalled = server->stalled);) {
+        acknowledge(server, &stalled->peer, stalled->chunk, stalled->chunk.offset, true);
+        server->stalled = stalled->next;
+        free(stalled->uid);
+        free(stalled);
+    }
+}
+
+/* A node that comes back may still have output of an attempt that is over, and that is kept too. */
+static int log_for(struct server *server, const struct request *request, struct capped_log *log,
+                   const char **directory, struct error *err)
+{
+    const struct output_chunk *chunk = &request->message->output_chunk;
+    const struct attempt *attempt = head_attempt(server->head, &chunk->id);
+    CLEANUP(free_attempt_record) struct attempt *old = NULL;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    const struct job *job;
+
+    if (find_job(server, chunk->id.job, &job, &loaded, err) < 0)
+        return error_result(err);
+    if (!attempt && chunk->id.attempt > 0 && strcmp(job->uid, chunk->id.uid) == 0)
+        attempt = old = ledger_attempt(server->store, job->id, chunk->id.attempt);
+    if (!attempt)
+        return error_set(err, ENOENT, "there is no such attempt");
+    if (!ran_on(attempt, chunk->rank, request->asker.node))
+        return error_set(err, EPERM, "rank %" PRId64 " of job %" PRId64 " is not on that node",
+                         chunk->rank, job->id);
+    *log = log_of(server, job, attempt->number, chunk->rank, (enum stream)chunk->stream,
+                  request->arena);
+    *directory = logs_directory(server, job, request->arena);
+    return 0;
+}
+
+int handle_output(struct server *server, const struct request *request, struct error *err)
+{
+    const struct message *message = request->message;
+    const struct output_chunk *chunk = &message->output_chunk;
+    const struct peer *peer = &request->reply_to.peer;
+    const char *directory;
+    struct capped_log log;
+
+    if (chunk->offset < 0 || chunk->skipped < 0 || chunk->skipped > chunk->offset)
+        return error_set(err, EPROTO, "the output's offset is impossible");
+    int64_t end = chunk->offset + (int64_t)message->payload_length;
+    if (log_for(server, request, &log, &directory, err) < 0) {
+        if (store_check(server->store, err) < 0)
+            return stall(server, request, chunk->offset - chunk->skipped);
+        if (err->code == EPERM)
+            log_warning("refused output from %s: %s", request->asker.origin, err->message);
+        acknowledge(server, peer, *chunk, end, false);
+        return 0;
+    }
+
+    int64_t kept = capped_log_size(log);
+    if (server->trouble || server->disk_low)
+        return stall(server, request, kept);
+    if (kept >= end || kept < chunk->offset - chunk->skipped) {
+        acknowledge(server, peer, *chunk, kept, kept < end);
+        return 0;
+    }
+    if (chunk->stream == STREAM_REPORTS) {
+        pass_reports(server, &chunk->id, chunk->rank, message->payload, message->payload_length);
+        if (head_effects(server->head)->attempt_count && !server_flush(server))
+            return stall(server, request, kept);
+    }
+    int64_t from = kept > chunk->offset ? kept : chunk->offset;
+    if (!kept)
+        mkdir(directory, 0700);
+    if (capped_log_write(log, from, message->payload + (from - chunk->offset), (size_t)(end - from),
+                         err) < 0) {
+        log_error("%s", err->message);
+        server->disk_low = true;
+        return stall(server, request, kept);
+    }
+    acknowledge(server, peer, *chunk, end, false);
+    wake_readers(server, chunk->id.job);
+    return 0;
+}

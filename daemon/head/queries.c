@@ -1,0 +1,171 @@
+/* queries.c - questions about the pool, its nodes, and which jobs a name means. */
+#include "daemon/core/head/view.h"
+#include "daemon/head/server.h"
+
+enum {
+    NODES_IN_PAGE = 256,
+    MOST_IDS = 500000,
+    NAMESAKES_SHOWN = 5,
+};
+
+int find_job(struct server *server, int64_t id, const struct job **job, struct job **loaded,
+             struct error *err)
+{
+    *job = head_job(server->head, id);
+    if (!*job)
+        *job = *loaded = ledger_job(server->store, id);
+    return *job ? 0 : error_set(err, ENOENT, "there is no job %" PRId64, id);
+}
+
+static void collect(struct rows *rows, struct arena *arena, struct numbers *ids)
+{
+    while (rows_next(rows))
+        *ARENA_APPEND(arena, ids->items, ids->count) = rows_int(rows, 0);
+}
+
+static bool parse_range(const char *selector, struct arena *arena, int64_t *first, int64_t *last)
+{
+    size_t length = strcspn(selector, "-");
+
+    return text_to_integer(arena_strndup(arena, selector, length), 0, INT64_MAX, first) &&
+           text_to_integer(selector[length] ? selector + length + 1 : selector, 0, INT64_MAX, last);
+}
+
+static int find_range(struct store *store, const char *selector, int64_t first, int64_t last,
+                      struct arena *arena, struct numbers *ids, struct error *err)
+{
+    STORE_READ(rows, store, "SELECT id FROM jobs WHERE id BETWEEN ? AND ? ORDER BY id LIMIT ?",
+               SQL_INT(first), SQL_INT(last), SQL_INT(MOST_IDS + 1));
+    collect(&rows, arena, ids);
+    if (ids->count > MOST_IDS)
+        return error_set(err, E2BIG, "%s holds more than %d jobs; take it in parts", selector,
+                         MOST_IDS);
+    return ids->count ? 0
+                      : error_set(err, ENOENT, "there is no job %s%s", first == last ? "" : "in ",
+                                  selector);
+}
+
+static int find_latest(struct store *store, const char *user, struct arena *arena,
+                       struct numbers *ids, struct error *err)
+{
+    STORE_READ(rows, store, "SELECT id FROM jobs WHERE +user = ? ORDER BY id DESC LIMIT 1",
+               SQL_TEXT(user));
+    collect(&rows, arena, ids);
+    return ids->count ? 0 : error_set(err, ENOENT, "you have no job yet");
+}
+
+static int find_named(struct store *store, const char *user, const char *name, struct arena *arena,
+                      struct numbers *ids, struct error *err)
+{
+    const char *list = "";
+
+    STORE_READ(rows, store,
+               "SELECT id FROM jobs WHERE user = ? AND name = ? ORDER BY id DESC LIMIT ?",
+               SQL_TEXT(user), SQL_TEXT(name), SQL_INT(NAMESAKES_SHOWN + 1));
+    collect(&rows, arena, ids);
+    if (ids->count < 2)
+        return ids->count ? 0 : error_set(err, ENOENT, "you have no job called '%.200s'", name);
+    for (size_t i = 0; i < ids->count && i < NAMESAKES_SHOWN; i++)
+        list = arena_printf(arena, "%s%s%" PRId64, list, i ? ", " : "", ids->items[i]);
+    return error_set(err, ENOTUNIQ, "'%.200s' is ambiguous: it names jobs %s%s; give a number",
+                     name, list, ids->count > NAMESAKES_SHOWN ? " and more" : "");
+}
+
+int handle_find(struct server *server, const struct request *request, struct error *err)
+{
+    const char *selector = request->message->find.selector, *user = request->asker.user;
+    struct message reply = {.type = MSG_FOUND};
+    struct numbers *ids = &reply.found.ids;
+    int64_t first, last;
+    int result;
+
+    if (parse_range(selector, request->arena, &first, &last))
+        result = find_range(server->store, selector, first, last, request->arena, ids, err);
+    else if (strcmp(selector, "last") == 0)
+        result = find_latest(server->store, user, request->arena, ids, err);
+    else
+        result = find_named(server->store, user, selector, request->arena, ids, err);
+    if (result < 0 || store_check(server->store, err) < 0)
+        return error_result(err);
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}
+
+static int by_name(const void *one, const void *other)
+{
+    return strverscmp((*(const struct node *const *)one)->name,
+                      (*(const struct node *const *)other)->name);
+}
+
+int handle_nodes(struct server *server, const struct request *request, struct error *err)
+{
+    (void)err;
+    const char *after = request->message->nodes.after;
+    struct message reply = {.type = MSG_NODE_PAGE};
+    struct node_page *page = &reply.node_page;
+    const struct node **nodes = NULL;
+    size_t count = 0;
+
+    for (const struct node *node = head_nodes(server->head); node; node = node->hh.next)
+        if (!node->forgotten && (!after || strverscmp(node->name, after) > 0))
+            *ARENA_APPEND(request->arena, nodes, count) = node;
+    if (nodes)
+        qsort(nodes, count, sizeof *nodes, by_name);
+    for (size_t i = 0; i < count && i < NODES_IN_PAGE; i++) {
+        view_node(server->head, nodes[i], request->arena,
+                  ARENA_APPEND(request->arena, page->nodes, page->node_count));
+    }
+    page->more = count > NODES_IN_PAGE;
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}
+
+int handle_pool(struct server *server, const struct request *request, struct error *err)
+{
+    (void)err;
+    struct message reply = {.type = MSG_POOL_VIEW};
+
+    reply.pool_view = (struct pool_view){
+        .name = server->cluster->spec.name,
+        .version = TRAIND_VERSION,
+        .listen = server->cluster->spec.listen,
+        .pid = getpid(),
+        .started = server->started,
+        .user = request->asker.user,
+        .trouble =
+            server->trouble ? server->trouble
+            : server->disk_low
+                ? "the head's disk is full: it takes no new job, and output waits on the nodes"
+                : NULL,
+    };
+    view_pool(server->head, &reply.pool_view);
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}
+
+int handle_why(struct server *server, const struct request *request, struct error *err)
+{
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    struct message reply = {.type = MSG_EXPLANATION};
+    const struct job *job;
+
+    if (find_job(server, request->message->job_request.job, &job, &loaded, err) < 0)
+        return error_result(err);
+    explain_job(server->head, job, sees_private(request, job), request->arena, &reply.explanation);
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}
+
+int handle_spec(struct server *server, const struct request *request, struct error *err)
+{
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    struct message reply = {.type = MSG_JOB_SPEC};
+    const struct job *job;
+
+    if (find_job(server, request->message->job_request.job, &job, &loaded, err) < 0 ||
+        check_owner(request, job, "read", err) < 0 ||
+        job_spec_of(server, job, request->arena, &reply.job_spec, err) < 0)
+        return error_result(err);
+    reply_now(server, &request->reply_to, &reply);
+    return 0;
+}

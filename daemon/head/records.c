@@ -1,0 +1,51 @@
+#include "daemon/head/records.h"
+
+#include "proto/schemas.h"
+
+#define CODEC_TYPE struct submission
+SCHEMA(submission, REQUIRED(uid), REQUIRED(user), FIELD(first_job), FIELD(job_count),
+       FIELD(named_storage), OBJECT(spec, job_spec));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct job
+SCHEMA(job, FIELD(id), FIELD(revision), REQUIRED(uid), REQUIRED(submission), REQUIRED(name),
+       REQUIRED(user), REQUIRED(queue), REQUIRED(run_dir), FIELD(sweep),
+       CHOICE(state, JOB_CANCELLED), FIELD(reason), FIELD(reason_code), FIELD(exit_code),
+       FIELD(submitted), FIELD(started), FIELD(ended), FIELD(num_workers), FIELD(min_workers),
+       FIELD(gpus), FIELD(priority), FIELD(time_limit_ms), FIELD(output_limit), FIELD(held),
+       FIELD(doubted), FIELD(attempts), FIELD(failures), FIELD(quick_ends), FIELD(losses),
+       FIELD(nodes_lost), FIELD(served_gpu_ms), FIELD(checkpoint), FIELD(commit),
+       FIELD(code_changed_in));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct reported_error
+SCHEMA(reported_error, FIELD(rank), FIELD(time), FIELD(text));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct open_checkpoint
+SCHEMA(open_checkpoint, FIELD(round), REQUIRED(name), FIELD(metrics));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct worker
+SCHEMA(worker, FIELD(rank), FIELD(pid), FIELD(gpus), FIELD(gpu_indices), FIELD(steps),
+       FIELD(spent_ms));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct site
+SCHEMA(site, REQUIRED(node_name), ARRAY(workers, worker_count, worker));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct attempt
+SCHEMA(attempt, FIELD(job_id), FIELD(number), FIELD(placed), FIELD(started), FIELD(ended),
+       FIELD(running), FIELD(checkpoint), FIELD(commit), FIELD(links), FIELD(shares_gpus),
+       FIELD(simulated), FIELD(master_address), FIELD(master_port), FIELD(collective_port),
+       CHOICE(ending, ENDING_SUCCEEDED), FIELD(reason), FIELD(hint), FIELD(grace_ms),
+       OBJECT(cause, cause_view), OBJECT(error, reported_error), FIELD(committed_round),
+       ARRAY(open, open_count, open_checkpoint));
+SCHEMA(attempt_sites, ARRAY(sites, site_count, site));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct node
+SCHEMA(node, OBJECT(info, node_info), ARRAY(missing, missing_count, gpu_info), FIELD(local),
+       FIELD(drain_reason));
+#undef CODEC_TYPE

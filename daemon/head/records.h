@@ -1,0 +1,8 @@
+/* records.h - the JSON form of each record in the store. A field is never renamed. */
+#pragma once
+
+#include "daemon/core/head/state.h"
+#include "proto/codec.h"
+
+extern const struct schema submission_schema, job_schema, attempt_schema, attempt_sites_schema,
+    node_schema;

@@ -1,0 +1,78 @@
+/* specs.c - one job's spec, from the submission that it may share with a sweep. */
+#include "daemon/head/server.h"
+
+static bool sets_same_name(const char *one, const char *other)
+{
+    return strncmp(one, other, strcspn(one, "=") + 1) == 0;
+}
+
+static int by_name(const void *one, const void *other)
+{
+    const char *a = *(const char *const *)one, *b = *(const char *const *)other;
+
+    return sets_same_name(a, b) ? 0 : strcmp(a, b);
+}
+
+struct strings env_merge(struct strings lower, struct strings upper, struct arena *arena)
+{
+    if (!lower.count || !upper.count)
+        return lower.count ? lower : upper;
+    struct strings merged = {arena_alloc(arena, lower.count + upper.count, sizeof(char *)),
+                             upper.count};
+
+    memcpy(merged.items, upper.items, upper.count * sizeof(char *));
+    qsort(merged.items, upper.count, sizeof(char *), by_name);
+    for (size_t i = 0; i < lower.count; i++)
+        if (!bsearch(&lower.items[i], merged.items, upper.count, sizeof(char *), by_name))
+            merged.items[merged.count++] = lower.items[i];
+    return merged;
+}
+
+static struct strings combination(const struct submission *submission, int64_t job,
+                                  struct arena *arena)
+{
+    const struct job_spec *spec = &submission->spec;
+    struct strings values = {arena_alloc(arena, spec->sweep_count, sizeof(char *)),
+                             spec->sweep_count};
+    size_t index = (size_t)(job - submission->first_job);
+
+    for (size_t i = spec->sweep_count; i-- > 0;) {
+        const struct sweep_axis *axis = &spec->sweep[i];
+        values.items[i] = arena_printf(arena, "%s=%s", axis->name,
+                                       axis->values.items[index % axis->values.count]);
+        index /= axis->values.count;
+    }
+    return values;
+}
+
+/* A job's uid is that of its first submission, which is the sweep even after a resume. */
+struct strings sweep_values_of(struct server *server, const struct job *job, struct arena *arena)
+{
+    const struct submission *sweep =
+        job->sweep ? ledger_submission(server->store, job->uid, &server->submissions) : NULL;
+
+    return sweep ? combination(sweep, job->id, arena) : (struct strings){0};
+}
+
+int job_spec_of(struct server *server, const struct job *job, struct arena *arena,
+                struct job_spec *spec, struct error *err)
+{
+    const struct submission *submission =
+        ledger_submission(server->store, job->submission, &server->submissions);
+
+    if (!submission)
+        return error_set(err, EIO, "the command of job %" PRId64 " cannot be read from the store",
+                         job->id);
+    *spec = submission->spec;
+    spec->env = env_merge(spec->env, combination(submission, job->id, arena), arena);
+    spec->sweep = NULL;
+    spec->sweep_count = 0;
+    spec->max_parallel = 0;
+    spec->after = (struct numbers){0};
+    spec->scaling.num_workers = job->num_workers;
+    spec->scaling.min_workers = job->min_workers;
+    spec->queue = job->queue;
+    spec->priority = job->priority;
+    spec->time_limit_ms = job->time_limit_ms;
+    return 0;
+}

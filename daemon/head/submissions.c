@@ -1,0 +1,182 @@
+/* submissions.c - take new jobs, and finished ones that are to go on. */
+#include "common/random.h"
+#include "config/config.h"
+#include "daemon/core/head/view.h"
+#include "daemon/head/server.h"
+#include "proto/schemas.h"
+
+enum {
+    /* A PREPARE must also hold the pool's variables and the GPUs of a node's workers. */
+    LARGEST_SPEC = MESSAGE_LIMIT / 2
+};
+
+static int check_submission(struct server *server, const struct submission *submission,
+                            struct error *err)
+{
+    const char *uid = submission->uid;
+    CLEANUP(free_pointer) char *text = codec_print(&job_spec_schema, &submission->spec);
+
+    if (strlen(uid) != RANDOM_ID_SIZE - 1 || uid[strspn(uid, "0123456789abcdef")])
+        return error_set(err, EINVAL, "the request's identifier is malformed");
+    if (strlen(text) > LARGEST_SPEC)
+        return error_set(err, E2BIG, "the job's command and environment take %s; the limit is %s",
+                         text_size((int64_t)strlen(text)).text, text_size(LARGEST_SPEC).text);
+    if (!submission->spec.storage || !submission->spec.workdir)
+        return error_set(err, EINVAL, "the job needs a `workdir` and a `storage`");
+    if (server->closing)
+        return error_set(err, ESHUTDOWN, "the pool is going down");
+    if (server->disk_low)
+        return error_set(
+            err, ENOSPC,
+            "the head's disk is full, so it takes no new job; free some space in '%s', "
+            "as `trainctl rm` does",
+            server->state);
+    if (check_may_submit(server, submission->user, err) < 0)
+        return error_result(err);
+    return job_spec_check(&submission->spec, err);
+}
+
+static int check_forerunners(struct server *server, struct numbers after, struct error *err)
+{
+    for (size_t i = 0; i < after.count; i++) {
+        CLEANUP(free_job_record) struct job *loaded = NULL;
+        const struct job *job;
+
+        if (find_job(server, after.items[i], &job, &loaded, err) < 0)
+            return error_context(err, "after");
+        if (job_state_is_final(job->state) && job->state != JOB_SUCCEEDED)
+            return error_set(err, EAGAIN,
+                             "after: job %" PRId64 " %s, so this one would never start", job->id,
+                             job->state == JOB_FAILED ? "failed" : "was cancelled");
+    }
+    return 0;
+}
+
+static void add_remarks(const struct server *server, const struct job_spec *spec,
+                        struct arena *arena, struct strings *remarks)
+{
+    if (spec->scaling.gpus.value % WHOLE && spec->scaling.num_workers > 1)
+        *ARENA_APPEND(arena, remarks->items, remarks->count) =
+            "its workers will share a GPU if they must, which NCCL refuses; Gloo does not";
+    for (const struct node *node = head_nodes(server->head); node && !spec->scaling.gpus.value;
+         node = node->hh.next) {
+        if (!node->info.gpu_trouble)
+            continue;
+        *ARENA_APPEND(arena, remarks->items, remarks->count) = arena_printf(
+            arena, "the GPUs of %s cannot be seen: %s", node->name, node->info.gpu_trouble);
+        break;
+    }
+}
+
+static struct submitted describe(const struct server *server, const struct submission *submission,
+                                 struct arena *arena)
+{
+    struct submitted submitted = {
+        .ids = {arena_alloc(arena, (size_t)submission->job_count, sizeof(int64_t)),
+                (size_t)submission->job_count},
+        .num_workers = submission->spec.scaling.num_workers,
+        .gpus = submission->spec.scaling.gpus.value,
+    };
+
+    for (int64_t i = 0; i < submission->job_count; i++)
+        submitted.ids.items[i] = submission->first_job + i;
+    add_remarks(server, &submission->spec, arena, &submitted.remarks);
+    return submitted;
+}
+
+static void accept_later(struct server *server, const struct request *request,
+                         const struct submission *submission)
+{
+    struct submitted submitted = describe(server, submission, &server->reply_arena);
+
+    reply_later(server, &request->reply_to, MSG_SUBMITTED)->submitted = submitted;
+}
+
+static void answer_dry_run(struct server *server, const struct request *request,
+                           const struct submission *submission)
+{
+    struct message reply = {MSG_SUBMITTED,
+                            .submitted = describe(server, submission, request->arena)};
+
+    reply.submitted.ids.count = 0;
+    explain_submission(server->head, submission, request->arena, &reply.submitted.explanation);
+    reply_now(server, &request->reply_to, &reply);
+}
+
+int handle_submit(struct server *server, const struct request *request, struct error *err)
+{
+    const struct submit *submit = &request->message->submit;
+    struct submission submission = {
+        .uid = submit->uid, .user = request->asker.user, .spec = submit->spec};
+
+    if (submit->dry_run && !server_flush(server))
+        return error_set(err, ENOSPC, "%s", server->trouble);
+    const struct submission *earlier =
+        ledger_submission(server->store, submit->uid, &server->submissions);
+    if (earlier && strcmp(earlier->user, submission.user) != 0)
+        return error_set(err, EPERM, "that request's identifier is another user's");
+    if (earlier) {
+        accept_later(server, request, earlier);
+        return 0;
+    }
+
+    if (!submission.spec.storage)
+        submission.spec.storage = server->cluster->spec.storage;
+    submission.named_storage = submission.spec.storage;
+    if (!submission.spec.storage)
+        submission.spec.storage = submit->fallback_storage;
+    if (check_submission(server, &submission, err) < 0 ||
+        check_forerunners(server, submission.spec.after, err) < 0 ||
+        head_admit(server->head, &submission, submit->wait_for_nodes, err) < 0)
+        return error_result(err);
+    if (submit->dry_run) {
+        answer_dry_run(server, request, &submission);
+        return 0;
+    }
+    ledger_save_submission(server->store, &submission);
+    server_step(server, (struct head_event){HEAD_SUBMIT, .submission = &submission}, NULL);
+    accept_later(server, request, &submission);
+    return 0;
+}
+
+int handle_resume(struct server *server, const struct request *request, struct error *err)
+{
+    const struct resume *resume = &request->message->resume;
+    CLEANUP(free_job_record) struct job *loaded = NULL;
+    const struct job *job;
+
+    if (find_job(server, resume->job, &job, &loaded, err) < 0)
+        return error_result(err);
+    /* The spec is the asker's to write, and runs as the job's user. */
+    if (strcmp(job->user, request->asker.user) != 0)
+        return error_set(err, EPERM, "job %" PRId64 " belongs to %s; only they may resume it",
+                         job->id, job->user);
+    if (ledger_submission(server->store, resume->uid, &server->submissions)) {
+        reply_later(server, &request->reply_to, MSG_DONE);
+        return 0;
+    }
+    if (!loaded)
+        return error_set(err, EBUSY, "job %" PRId64 " has not finished", job->id);
+    if (resume->revision && resume->revision != job->revision)
+        return error_set(err, EBUSY, "job %" PRId64 " changed meanwhile; try again", job->id);
+    if (resume->spec.sweep_count || resume->spec.after.count)
+        return error_set(err, EINVAL, "a resumed job cannot have a `sweep` or an `after`");
+
+    const struct submission *first =
+        ledger_submission(server->store, job->uid, &server->submissions);
+    struct submission submission = {
+        resume->uid, job->user, job->id, 1, first && first->named_storage, resume->spec};
+    if (first && resume->spec.storage && strcmp(first->spec.storage, resume->spec.storage) != 0)
+        return error_set(err, EINVAL,
+                         "a resumed job keeps its run directory, so `storage` cannot change");
+    if (check_submission(server, &submission, err) < 0 ||
+        head_admit(server->head, &submission, false, err) < 0)
+        return error_result(err);
+    ledger_save_submission(server->store, &submission);
+    server_step(server,
+                (struct head_event){HEAD_RESUME, .submission = &submission, .finished = loaded},
+                NULL);
+    loaded = NULL;
+    reply_later(server, &request->reply_to, MSG_DONE);
+    return 0;
+}
