@@ -1,0 +1,260 @@
+/* connection.c - requests to the head, which may restart at any moment.
+ *
+ * Every request may be repeated, so one is simply sent again on each new connection and after
+ * each silence, under the same id. Replies to earlier ids are dropped.
+ */
+#include "client/daemons.h"
+#include "client/interrupt.h"
+#include "client/pool.h"
+#include "client/print.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/memory.h"
+
+#include <signal.h>
+#include <string.h>
+#include <zmq.h>
+
+enum {
+    TICK_MS = 250,
+    RESEND_MS = WAIT_LIMIT_MS + 2000,
+    /* How long the head may be out of reach, and how long it may be connected but silent. */
+    UNREACHABLE_MS = 5000,
+    SILENT_MS = 30000,
+    /* A head that is going down can cut one handshake short. */
+    BAD_HANDSHAKES = 3
+};
+
+struct pool *pool_at(const struct pool_place *place)
+{
+    struct pool *pool = xcalloc(1, sizeof *pool);
+
+    pool->place = *place;
+    return pool;
+}
+
+static void disconnect(struct pool *pool)
+{
+    channel_close(&pool->channel);
+    if (pool->monitor)
+        zmq_close(pool->monitor);
+    pool->monitor = NULL;
+    pool->connected = false;
+}
+
+void pool_close(struct pool *pool)
+{
+    if (!pool)
+        return;
+    disconnect(pool);
+    while (pool->context && zmq_ctx_term(pool->context) < 0 && errno == EINTR)
+        continue;
+    temporary_pool_remove(pool->temporary);
+    free(pool);
+}
+
+/* Start afresh unless connected: a restarted service has a new directory for its socket, and a
+ * new channel holds no stale copy of the request. */
+static int send_request(struct pool *pool, const struct message *request, struct error *err)
+{
+    const struct pool_place *place = &pool->place;
+
+    if (!pool->context)
+        pool->context = zmq_ctx_new();
+    if (!pool->connected) {
+        disconnect(pool);
+        int result = channel_connect(pool->context, place->address, place->membership.head_key,
+                                     &place->membership.key, &pool->channel, &pool->monitor, err);
+        if (result < 0)
+            return result == -ENOENT ? 0 : result;
+    }
+    return channel_send(&pool->channel, NULL, request, err);
+}
+
+static int explain_refused_key(const struct pool_place *place, struct error *err)
+{
+    if (place->kind == POOL_INVITED)
+        return error_set(err, EACCES,
+                         "the head at %s refused the token: it has expired, was revoked, or has "
+                         "been used; get a new one with 'trainctl token'",
+                         place->address);
+    return error_set(err, EACCES,
+                     "the head at %s refused your login, which was revoked or is for another "
+                     "pool; log in with a new token, or forget it with 'trainctl logout'",
+                     place->address);
+}
+
+static int explain_bad_handshake(const struct pool_place *place, struct error *err)
+{
+    return error_set(err, EPROTO,
+                     "what answers at %s is not the head whose key is in your %s; if the head "
+                     "was set up anew, get a new token from it",
+                     place->address, place->kind == POOL_INVITED ? "token" : "login");
+}
+
+static int explain_silence(const struct pool_place *place, int64_t ms, struct error *err)
+{
+    const char *advice = "check that it is running and the address is right";
+
+    if (place->kind == POOL_PERSONAL)
+        advice = "'trainctl up' starts it again";
+    else if (place->kind == POOL_SYSTEM && strcmp(place->address, SYSTEM_HEAD_SOCKET) == 0)
+        advice = "see 'systemctl status traind-head'";
+    else if (place->kind == POOL_SYSTEM)
+        advice = "see 'systemctl status traind-agent' here, and traind-head on the head's machine";
+    return error_set(err, ENOTCONN, "no answer from the head at %s in %s; %s", place->address,
+                     text_duration(ms).text, advice);
+}
+
+/* Gives 1 if the connection that carried the request is gone. */
+static int read_events(struct pool *pool, struct error *err)
+{
+    int lost = 0;
+
+    for (enum channel_event event; pool->monitor && (event = channel_event(pool->monitor));) {
+        if (event == CHANNEL_REFUSED)
+            return explain_refused_key(&pool->place, err);
+        if (event == CHANNEL_BAD_HANDSHAKE && !pool->channel.local && !pool->answered &&
+            ++pool->bad_handshakes == BAD_HANDSHAKES)
+            return explain_bad_handshake(&pool->place, err);
+        lost |= event == CHANNEL_DISCONNECTED;
+        pool->connected = event == CHANNEL_CONNECTED;
+    }
+    return lost;
+}
+
+/* Gives 1 once the reply has come. */
+static int read_reply(struct pool *pool, int64_t id, struct arena *arena, struct message *reply,
+                      struct error *err)
+{
+    while (pool->channel.socket) {
+        int result = channel_receive(&pool->channel, arena, NULL, reply, err);
+        if (result == -EAGAIN)
+            break;
+        if (result < 0)
+            return error_context(err, "cannot read the head's answer");
+        if (reply->id == id)
+            return 1;
+    }
+    return 0;
+}
+
+static int sleep_on(struct pool *pool, struct error *err)
+{
+    zmq_pollitem_t items[] = {
+        {.fd = pool->interruptible ? interrupt_fd() : -1, .events = ZMQ_POLLIN},
+        {.socket = pool->channel.socket, .events = ZMQ_POLLIN},
+        {.socket = pool->monitor, .events = ZMQ_POLLIN},
+    };
+    int64_t left = pool->deadline_ms ? pool->deadline_ms - clock_steady_ms() : TICK_MS;
+
+    if (left <= 0)
+        return error_set(err, ETIMEDOUT, "the time is up");
+    zmq_poll(items, pool->channel.socket ? 3 : 1, left < TICK_MS ? left : TICK_MS);
+    if (pool->interruptible && interrupt_take())
+        return error_set(err, EINTR, "stopped by %s", text_signal(interrupt_last()).text);
+    return 0;
+}
+
+static int bear_silence(struct pool *pool, int64_t silent_ms, struct error *err)
+{
+    const struct pool_place *place = &pool->place;
+    int64_t limit = pool->connected ? SILENT_MS : UNREACHABLE_MS;
+
+    if (!pool->connected && silent_ms >= TICK_MS && place->kind == POOL_PERSONAL) {
+        if (!personal_pool_is_meant_to_run(place->home))
+            return error_set(err, ENOTCONN, "the pool in '%s' was stopped", place->home);
+        if (!pool->answered && !personal_head_pid(place->home))
+            return error_set(err, ENOTCONN,
+                             "the head in '%s' is not running; 'trainctl up' starts it again",
+                             place->home);
+    }
+    if (silent_ms < limit)
+        return 0;
+    if (!pool->patient || !pool->answered || place->kind == POOL_TEMPORARY)
+        return explain_silence(place, limit, err);
+    if (!pool->missed)
+        remark("the head at %s is away; jobs carry on, and this waits for it", place->address);
+    pool->missed = true;
+    return 0;
+}
+
+static int exchange(struct pool *pool, const struct message *request, struct arena *arena,
+                    struct message *reply, struct error *err)
+{
+    int64_t asked = clock_steady_ms(), resend_at = 0, awake = asked;
+
+    for (;;) {
+        int64_t now = clock_steady_ms();
+        /* Time spent suspended, as by Ctrl-Z, is not the head's silence. */
+        if (now - awake > RESEND_MS)
+            asked = now;
+        awake = now;
+        if (now >= resend_at) {
+            if (send_request(pool, request, err) < 0)
+                return error_result(err);
+            resend_at = now + (pool->channel.socket ? RESEND_MS : TICK_MS);
+        }
+        if (bear_silence(pool, now - asked, err) < 0 || sleep_on(pool, err) < 0)
+            return error_result(err);
+        int lost = read_events(pool, err);
+        int result = lost < 0 ? lost : read_reply(pool, request->id, arena, reply, err);
+        if (result)
+            return result;
+        if (lost && pool->answered && resend_at > now + TICK_MS)
+            resend_at = now + TICK_MS;
+    }
+}
+
+int pool_ask(struct pool *pool, struct message request, enum message_type expected,
+             struct arena *arena, struct message *reply, struct error *err)
+{
+    request.id = ++pool->last_id;
+    if (exchange(pool, &request, arena, reply, err) < 0)
+        return error_result(err);
+    if (pool->missed)
+        remark("the head is back");
+    pool->answered = true;
+    pool->missed = false;
+
+    if (reply->type == MSG_ERROR) {
+        /* These codes choose trainctl's exit status, and a refusal has its own. */
+        int code = (int)reply->refusal.code;
+        bool reserved = code <= 0 || code == EINVAL || code == ETIMEDOUT || code == EINTR;
+        return error_set(err, reserved ? EREMOTEIO : code, "%s",
+                         reply->refusal.message ? reply->refusal.message : "the head refused");
+    }
+    if (reply->type != expected && !(expected == MSG_DONE && reply->type == MSG_BUSY))
+        return error_set(err, EPROTO, "the head answered '%s' with '%s'",
+                         message_type_name(request.type), message_type_name(reply->type));
+    return 0;
+}
+
+int pool_tell(struct pool *pool, struct message request, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct message reply;
+
+    for (;; usleep(10000)) {
+        if (pool_ask(pool, request, MSG_DONE, &arena, &reply, err) < 0)
+            return error_result(err);
+        if (reply.type == MSG_DONE)
+            return 0;
+    }
+}
+
+int pool_nodes(struct pool *pool, struct arena *arena, struct node_page *nodes, struct error *err)
+{
+    struct message request = {.type = MSG_NODES}, reply;
+
+    *nodes = (struct node_page){0};
+    do {
+        if (pool_ask(pool, request, MSG_NODE_PAGE, arena, &reply, err) < 0)
+            return error_result(err);
+        for (size_t i = 0; i < reply.node_page.node_count; i++) {
+            *ARENA_APPEND(arena, nodes->nodes, nodes->node_count) = reply.node_page.nodes[i];
+            request.nodes.after = reply.node_page.nodes[i].name;
+        }
+    } while (reply.node_page.more);
+    return 0;
+}

@@ -1,0 +1,39 @@
+/* job_line.h - from the JOB on a command line to a spec. */
+#pragma once
+
+#include "client/verb.h"
+
+#define JOB_OPERANDS "FILE.yaml | -- COMMAND... | SCRIPT.py [ARG...]"
+
+#define SET_FLAG                                                                                   \
+    {                                                                                              \
+        "set", 0, "KEY=VALUE", "Set a key of the job, such as env.LR=1e-4"                         \
+    }
+
+/* clang-format off */
+#define JOB_FLAGS                                                                                  \
+    {"num-workers", 'n', "N", "Workers in the job"},                                               \
+    {"gpus-per-worker", 'g', "N", "GPUs for each worker: 2, 0.25 or H100:8"},                      \
+    {"name", 0, "NAME", "What to call the job"},                                                   \
+    {"max-failures", 0, "N", "Restarts after the job's own failures"},                             \
+    SET_FLAG,                                                                                      \
+    {"wait-for-nodes", 0, NULL, "Queue the job even if today's nodes could never hold it"}
+/* clang-format on */
+
+/* The finished, checked spec. The pool must be open if job_line_needs_pool. */
+int job_line_read(struct invocation *call, struct job_spec *job, struct error *err);
+bool job_line_needs_pool(const struct invocation *call);
+
+/* torchrun.c */
+extern const struct flag torchrun_flags[];
+/* Add the settings that torchrun's flags mean, and remark on those that mean nothing here. */
+int torchrun_settings(struct invocation *call, struct strings *settings, struct error *err);
+/* The command that torchrun would make of a script and its arguments. */
+int torchrun_command(struct invocation *call, struct strings words, struct strings *argv,
+                     struct error *err);
+/* Warn if the command starts workers of its own, and a node would get several copies of it. */
+void warn_of_nested_launcher(const struct job_spec *job, int64_t num_workers);
+
+/* inherit.c: put this process's environment beneath the job's own, less what another launcher set.
+ */
+void inherit_environment(struct job_spec *job, struct arena *arena);

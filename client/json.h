@@ -1,0 +1,49 @@
+/* json.h - results for programs. What does not apply is null, and all of it is valid UTF-8. */
+#pragma once
+
+#include "common/arena.h"
+#include "common/buffer.h"
+#include "config/spec.h"
+
+#include <cjson/cJSON.h>
+
+/* NULL is null. */
+void json_text(cJSON *object, const char *name, const char *text);
+void json_integer(cJSON *object, const char *name, int64_t value);
+void json_optional(cJSON *object, const char *name, struct optional value);
+/* For these, 0 is null. */
+void json_nonzero(cJSON *object, const char *name, int64_t value);
+void json_time(cJSON *object, const char *name, int64_t wall_ms);
+void json_numbers(cJSON *object, const char *name, struct numbers numbers);
+void json_strings(cJSON *object, const char *name, struct strings strings);
+/* An object that a worker wrote, with its numbers as written; null if the text is not one. */
+cJSON *json_verbatim(const char *text);
+/* Add a new object to an array. */
+cJSON *json_element(cJSON *array);
+
+/* Each deletes the value. */
+void json_append(struct buffer *out, cJSON *value);
+void json_print(cJSON *value);
+/* Print an array one element at a time, so that a long one is never held whole. */
+void json_print_element(size_t *printed, cJSON *value);
+void json_print_end(size_t printed);
+
+struct json_member {
+    const char *name;
+    const char *text; /* the value's JSON, as written */
+};
+
+struct json_members {
+    struct json_member *items;
+    size_t count;
+};
+
+/* Split an object without rounding its numbers, as cJSON would. Text that is NULL or not an
+ * object has no members. */
+struct json_members json_split(struct arena *arena, const char *text);
+/* The text of a member, or NULL. */
+const char *json_find(struct json_members members, const char *name);
+/* A value for a table: a string without its quotes, and anything else as written. */
+const char *json_plain(struct arena *arena, const char *text);
+/* The same, with a fraction cut to six digits. */
+const char *json_brief(struct arena *arena, const char *text);

@@ -1,0 +1,225 @@
+/* metrics.c - what a job reported, as a table, JSON or CSV, and in a result file. */
+#include "client/columns.h"
+#include "client/jobs.h"
+#include "client/results.h"
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "proto/report_line.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+struct report {
+    int64_t attempt, rank;
+    const char *line;
+};
+
+struct reports {
+    struct arena arena;
+    struct report *items;
+    size_t count;
+};
+
+static void reports_free(struct reports *reports)
+{
+    arena_free(&reports->arena);
+}
+
+static void keep_report(void *owner, int64_t attempt, int64_t rank, bool several_ranks,
+                        const char *bytes, size_t length)
+{
+    (void)several_ranks;
+    struct reports *reports = owner;
+
+    *ARENA_APPEND(&reports->arena, reports->items, reports->count) =
+        (struct report){attempt, rank, arena_strndup(&reports->arena, bytes, length - 1)};
+}
+
+static int read_reports(struct pool *pool, const struct job_view *job, struct optional rank,
+                        struct reports *reports, struct error *err)
+{
+    CLEANUP(reading_free)
+    struct reading reading = {.job = job->id,
+                              .stream = STREAM_REPORTS,
+                              .attempt = 1,
+                              .rank = rank,
+                              .sink = keep_report,
+                              .owner = reports};
+
+    return job->attempts ? reading_run(pool, &reading, err) : 0;
+}
+
+/* The report's own members, with its attempt and rank. NULL if the line is not an object. */
+static cJSON *report_json(const struct report *report)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct json_members members = json_split(&arena, report->line);
+
+    if (members.count == 0)
+        return NULL;
+    cJSON *object = cJSON_CreateObject();
+    json_integer(object, "attempt", report->attempt);
+    json_integer(object, "rank", report->rank);
+    for (size_t i = 0; i < members.count; i++)
+        cJSON_AddRawToObject(object, members.items[i].name, members.items[i].text);
+    return object;
+}
+
+int result_file_write(struct pool *pool, struct numbers ids, bool sweep, const char *path,
+                      struct error *err)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+
+    for (size_t i = 0; i < ids.count; i++) {
+        CLEANUP(reports_free) struct reports reports = {0};
+        struct job_view job;
+        if (job_show(pool, ids.items[i], &reports.arena, &job, err) < 0 ||
+            read_reports(pool, &job, (struct optional){true, 0}, &reports, err) < 0)
+            return error_result(err);
+        cJSON *object = job_json(&job, true), *array = cJSON_AddArrayToObject(object, "reports");
+        for (size_t r = 0; r < reports.count; r++)
+            cJSON_AddItemToArray(array, report_json(&reports.items[r]));
+        if (sweep)
+            buffer_printf(&text, i ? "," : "[");
+        json_append(&text, object);
+    }
+    buffer_printf(&text, sweep ? "]\n" : "\n");
+    return file_replace(path, text.data, text.length, 0600, err);
+}
+
+/* Text that a spreadsheet would take for a formula gets an apostrophe. */
+static void print_csv_text(const char *text)
+{
+    CLEANUP(buffer_free) struct buffer safe = {0};
+
+    text_append_printable(&safe, text, strlen(text));
+    const char *at = buffer_text(&safe), *first = at + strspn(at, " ");
+    bool formula = *first && strchr("=+-@", *first) && strcmp(at, "-Infinity") != 0;
+    bool quoted = strpbrk(at, "\",;");
+    printf("%s%s", quoted ? "\"" : "", formula ? "'" : "");
+    for (; *at; at++)
+        printf(*at == '"' ? "\"%c" : "%c", *at);
+    if (quoted)
+        putchar('"');
+}
+
+/* A table, or CSV, which is written as it comes. */
+struct grid {
+    bool csv;
+    struct table table;
+    size_t written;
+};
+
+static void add_value(struct grid *grid, struct arena *arena, const char *json)
+{
+    if (!grid->csv) {
+        table_text(&grid->table, json_brief(arena, json), COLOUR_NONE);
+        return;
+    }
+    if (json && strchr("-0123456789", *json))
+        fputs(json, stdout);
+    else if (json)
+        print_csv_text(json_plain(arena, json));
+    putchar(++grid->written % grid->table.columns ? ',' : '\n');
+}
+
+static void add_headings(struct grid *grid, struct strings metrics)
+{
+    static const char fixed[] = "attempt,rank,time,step";
+
+    table_columns(&grid->table, "ATTEMPT RANK TIME STEP");
+    if (grid->csv)
+        fputs(fixed, stdout);
+    for (size_t i = 0; i < metrics.count; i++) {
+        table_column(&grid->table, metrics.items[i]);
+        if (!grid->csv)
+            continue;
+        bool taken = strstr(arena_printf(&grid->table.arena, ",%s,", fixed),
+                            arena_printf(&grid->table.arena, ",%s,", metrics.items[i]));
+        putchar(',');
+        print_csv_text(
+            arena_printf(&grid->table.arena, "%s%s", taken ? "metrics." : "", metrics.items[i]));
+    }
+    if (grid->csv)
+        putchar('\n');
+}
+
+static void print_grid(const struct reports *reports, bool csv)
+{
+    CLEANUP(columns_free) struct columns columns = {0};
+    struct grid grid = {.csv = csv};
+
+    for (size_t i = 0; i < reports->count; i++) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct json_members members = json_split(&arena, reports->items[i].line);
+        columns_add(&columns, json_split(&arena, json_find(members, REPORT_METRICS)));
+    }
+    add_headings(&grid, columns.names);
+    for (size_t i = 0; i < reports->count; i++) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        const struct report *report = &reports->items[i];
+        struct json_members members = json_split(&arena, report->line);
+        struct json_members metrics = json_split(&arena, json_find(members, REPORT_METRICS));
+        const char *time = json_find(members, REPORT_TIME);
+        if (metrics.count == 0)
+            continue;
+        if (time && !csv)
+            time = arena_printf(&arena, "\"%s\"", time_text(strtoll(time, NULL, 10)).text);
+        add_value(&grid, &arena, arena_printf(&arena, "%" PRId64, report->attempt));
+        add_value(&grid, &arena, arena_printf(&arena, "%" PRId64, report->rank));
+        add_value(&grid, &arena, time);
+        add_value(&grid, &arena, json_find(members, REPORT_STEP));
+        const char **values = columns_arrange(&columns, metrics, &arena);
+        for (size_t c = 0; c < columns.names.count; c++)
+            add_value(&grid, &arena, values[c]);
+    }
+    if (!csv)
+        table_print(&grid.table);
+    table_free(&grid.table);
+}
+
+static int run_metrics(struct invocation *call, struct error *err)
+{
+    CLEANUP(reports_free) struct reports reports = {0};
+    const char *which = flag_value(call, "rank");
+    struct optional rank = {.given = !which || strcmp(which, "all") != 0};
+    bool json = flag_value(call, "json"), csv = flag_value(call, "csv");
+    struct job_view job;
+    size_t printed = 0;
+    int64_t id;
+
+    if (json && csv)
+        return error_set(err, EINVAL, "give --json or --csv, not both");
+    if ((rank.given && flag_integer(call, "rank", 0, MAX_WORKERS_IN_JOB - 1, &rank, err) < 0) ||
+        job_select(call, &id, err) < 0 || job_show(call->pool, id, &call->arena, &job, err) < 0 ||
+        read_reports(call->pool, &job, rank, &reports, err) < 0)
+        return error_result(err);
+    if (!json) {
+        print_grid(&reports, csv);
+        return 0;
+    }
+    for (size_t i = 0; i < reports.count; i++) {
+        cJSON *report = report_json(&reports.items[i]);
+        if (report)
+            json_print_element(&printed, report);
+    }
+    json_print_end(printed);
+    return 0;
+}
+
+const struct verb verb_metrics = {
+    .name = "metrics",
+    .operands = "ID",
+    .summary = "Print the values that a job reported, over all its attempts",
+    .flags =
+        (const struct flag[]){
+            {"rank", 'r', "R", "This rank, or all; by default, rank 0"},
+            {"csv", 0, NULL, "Print the result as CSV"},
+            JSON_FLAG,
+            {0},
+        },
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_metrics,
+};

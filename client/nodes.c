@@ -1,0 +1,265 @@
+/* nodes.c - the pool and its nodes: nodes, status, drain and undrain. */
+#include "client/json.h"
+#include "client/pool.h"
+#include "client/print.h"
+#include "common/cleanup.h"
+#include "common/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const char *state_name(int64_t state)
+{
+    static const char *const names[] = {[NODE_READY] = "ready",
+                                        [NODE_DRAINING] = "draining",
+                                        [NODE_DRAINED] = "drained",
+                                        [NODE_DOWN] = "down"};
+    return (uint64_t)state < COUNT_OF(names) ? names[state] : "unknown";
+}
+
+static cJSON *node_json(const struct node_view *node)
+{
+    cJSON *object = cJSON_CreateObject();
+
+    json_text(object, "name", node->name);
+    json_text(object, "state", state_name(node->state));
+    json_text(object, "reason", node->reason);
+    json_nonzero(object, "pid", node->pid);
+    cJSON_AddBoolToObject(object, "simulated", node->simulated);
+    cJSON_AddBoolToObject(object, "connected", node->connected);
+    json_text(object, "address", node->address);
+    json_text(object, "version", node->version);
+    json_strings(object, "labels", node->labels);
+    cJSON_AddNumberToObject(object, "cpus", (double)node->cpus / WHOLE);
+    cJSON_AddNumberToObject(object, "cpus_used", (double)node->cpus_used / WHOLE);
+    json_integer(object, "memory", node->memory);
+    json_integer(object, "memory_used", node->memory_used);
+    json_integer(object, "workers", node->workers);
+
+    cJSON *gpus = cJSON_AddArrayToObject(object, "gpus");
+    for (size_t i = 0; i < node->gpu_count; i++) {
+        const struct gpu_view *view = &node->gpus[i];
+        cJSON *gpu = json_element(gpus);
+        json_optional(gpu, "index", (struct optional){view->info.index >= 0, view->info.index});
+        json_text(gpu, "uuid", view->info.uuid);
+        json_text(gpu, "model", view->info.model);
+        json_nonzero(gpu, "memory", view->info.memory);
+        json_numbers(gpu, "jobs", view->jobs);
+        cJSON_AddBoolToObject(gpu, "missing", view->missing);
+        json_text(gpu, "unusable", view->info.unusable);
+        json_nonzero(gpu, "stuck_pid", view->stuck_pid);
+    }
+    return object;
+}
+
+/* NULL if all is well. */
+static const char *gpu_trouble(struct arena *arena, const struct gpu_view *gpu)
+{
+    if (gpu->missing)
+        return "missing";
+    if (gpu->stuck_pid)
+        return arena_printf(arena, "held by pid %" PRId64 " of job %s, which outlasts SIGKILL",
+                            gpu->stuck_pid, numbers_text(arena, gpu->jobs));
+    return gpu->info.unusable;
+}
+
+static void add_node_row(struct table *table, const struct node_view *node)
+{
+    struct strings notes = {0};
+    size_t free_gpus = 0;
+
+    if (node->simulated)
+        strings_add(&table->arena, &notes, "simulated");
+    if (node->reason)
+        strings_add(&table->arena, &notes, node->reason);
+    for (size_t i = 0; i < node->gpu_count; i++)
+        free_gpus += !node->gpus[i].jobs.count && !gpu_trouble(&table->arena, &node->gpus[i]);
+
+    table_text(table, node->name, COLOUR_NONE);
+    table_text(table, state_name(node->state),
+               node->state == NODE_READY  ? COLOUR_GREEN
+               : node->state == NODE_DOWN ? COLOUR_RED
+                                          : COLOUR_YELLOW);
+    table_cell(table, "%zu", node->gpu_count);
+    table_cell(table, "%zu", node->state == NODE_READY ? free_gpus : 0);
+    table_text(table, node->gpu_count ? node->gpus[0].info.model : NULL, COLOUR_NONE);
+    table_cell(table, "%g/%g", (double)node->cpus_used / WHOLE, (double)node->cpus / WHOLE);
+    table_cell(table, "%s/%s", text_size(node->memory_used).text, text_size(node->memory).text);
+    table_cell(table, "%" PRId64, node->workers);
+    table_text(table, strings_text(&table->arena, notes, "; "), COLOUR_NONE);
+}
+
+static void add_gpu_rows(struct table *table, const struct node_view *node, bool all)
+{
+    for (size_t i = 0; i < node->gpu_count; i++) {
+        const struct gpu_view *gpu = &node->gpus[i];
+        const char *trouble = gpu_trouble(&table->arena, gpu);
+        if (!all && !trouble)
+            continue;
+        table_text(table, node->name, COLOUR_NONE);
+        table_cell(table, "%" PRId64, gpu->info.index);
+        table_text(table, gpu->info.model, COLOUR_NONE);
+        table_text(table, numbers_text(&table->arena, gpu->jobs), COLOUR_NONE);
+        table_text(table,
+                   trouble           ? trouble
+                   : node->simulated ? "simulated"
+                                     : NULL,
+                   trouble ? COLOUR_RED : COLOUR_NONE);
+    }
+}
+
+static int run_nodes(struct invocation *call, struct error *err)
+{
+    CLEANUP(table_free) struct table table = {0};
+    CLEANUP(table_free) struct table gpus = {0};
+    struct node_page nodes;
+    size_t printed = 0;
+
+    if (pool_open(call, POOL_CONFIGURED, err) < 0 ||
+        pool_nodes(call->pool, &call->arena, &nodes, err) < 0)
+        return error_result(err);
+    if (flag_value(call, "json")) {
+        for (size_t i = 0; i < nodes.node_count; i++)
+            json_print_element(&printed, node_json(&nodes.nodes[i]));
+        json_print_end(printed);
+        return 0;
+    }
+    table_columns(&table, "NODE STATE GPUS FREE MODEL CPUS MEMORY WORKERS NOTE");
+    table_columns(&gpus, "NODE GPU MODEL JOBS NOTE");
+    for (size_t i = 0; i < nodes.node_count; i++) {
+        add_node_row(&table, &nodes.nodes[i]);
+        add_gpu_rows(&gpus, &nodes.nodes[i], flag_value(call, "gpus"));
+    }
+    table_print(&table);
+    if (gpus.cell_count > gpus.columns) {
+        putchar('\n');
+        table_print(&gpus);
+    }
+    return 0;
+}
+
+const struct verb verb_nodes = {
+    .name = "nodes",
+    .summary = "List the nodes, and any GPU that cannot be used",
+    .flags =
+        (const struct flag[]){{"gpus", 'g', NULL, "List every GPU, with its jobs"}, JSON_FLAG, {0}},
+    .run = run_nodes,
+};
+
+static cJSON *status_json(const struct pool_view *view, const char *address)
+{
+    cJSON *object = cJSON_CreateObject();
+
+    json_text(object, "name", view->name);
+    json_text(object, "user", view->user);
+    json_text(object, "trouble", view->trouble);
+    cJSON *head = cJSON_AddObjectToObject(object, "head");
+    json_nonzero(head, "pid", view->pid);
+    json_text(head, "address", address);
+    json_text(head, "listen", view->listen);
+    json_text(head, "version", view->version);
+    json_time(head, "started", view->started);
+    cJSON *nodes = cJSON_AddObjectToObject(object, "nodes");
+    json_integer(nodes, "total", view->nodes);
+    json_integer(nodes, "ready", view->nodes_ready);
+    json_integer(nodes, "simulated", view->nodes_simulated);
+    cJSON *gpus = cJSON_AddObjectToObject(object, "gpus");
+    json_integer(gpus, "total", view->gpus);
+    json_integer(gpus, "used", view->gpus_used);
+    cJSON *jobs = cJSON_AddObjectToObject(object, "jobs");
+    json_integer(jobs, "pending", view->jobs_pending);
+    json_integer(jobs, "running", view->jobs_running);
+    return object;
+}
+
+static int run_status(struct invocation *call, struct error *err)
+{
+    struct arena *arena = &call->arena;
+    struct message reply;
+
+    if (pool_open(call, POOL_CONFIGURED, err) < 0 ||
+        pool_ask(call->pool, (struct message){.type = MSG_POOL}, MSG_POOL_VIEW, arena, &reply,
+                 err) < 0)
+        return error_result(err);
+    const struct pool_view *view = &reply.pool_view;
+    if (flag_value(call, "json")) {
+        json_print(status_json(view, call->pool->place.address));
+        return 0;
+    }
+    print_field("pool", view->name);
+    print_field("trouble", view->trouble);
+    print_field("head",
+                arena_printf(arena, "%s (pid %" PRId64 ")", call->pool->place.address, view->pid));
+    print_field("listens on", view->listen);
+    print_field("version", view->version);
+    print_field("up since", time_text(view->started).text);
+    print_field("you are", view->user);
+    print_field(
+        "nodes",
+        arena_printf(arena, "%" PRId64 " of %" PRId64 " ready%s", view->nodes_ready, view->nodes,
+                     view->nodes_simulated
+                         ? arena_printf(arena, "; %" PRId64 " simulated", view->nodes_simulated)
+                         : ""));
+    print_field("GPUs", arena_printf(arena, "%" PRId64 " of %" PRId64 " in use", view->gpus_used,
+                                     view->gpus));
+    print_field("jobs", arena_printf(arena, "%" PRId64 " running, %" PRId64 " pending",
+                                     view->jobs_running, view->jobs_pending));
+    return 0;
+}
+
+const struct verb verb_status = {
+    .name = "status",
+    .summary = "Show which pool is in use, and how it is",
+    .flags = (const struct flag[]){JSON_FLAG, {0}},
+    .run = run_status,
+};
+
+static int tell_nodes(struct invocation *call, enum message_type type, struct error *err)
+{
+    struct message request = {
+        .type = type,
+        .drain = {.reason = flag_value(call, "reason"), .evict = flag_value(call, "evict")}};
+
+    if (pool_open(call, POOL_CONFIGURED, err) < 0)
+        return error_result(err);
+    for (size_t i = 0; i < call->operands.count; i++) {
+        request.drain.node = call->operands.items[i];
+        if (pool_tell(call->pool, request, err) < 0)
+            return error_result(err);
+    }
+    return 0;
+}
+
+static int run_drain(struct invocation *call, struct error *err)
+{
+    return tell_nodes(call, MSG_DRAIN, err);
+}
+
+const struct verb verb_drain = {
+    .name = "drain",
+    .operands = "NODE...",
+    .summary = "Give nodes no new jobs, for maintenance",
+    .flags =
+        (const struct flag[]){
+            {"evict", 0, NULL, "Restart their jobs elsewhere, instead of letting them finish"},
+            {"reason", 0, "TEXT", "What 'trainctl nodes' shows"},
+            {0},
+        },
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .run = run_drain,
+};
+
+static int run_undrain(struct invocation *call, struct error *err)
+{
+    return tell_nodes(call, MSG_UNDRAIN, err);
+}
+
+const struct verb verb_undrain = {
+    .name = "undrain",
+    .operands = "NODE...",
+    .summary = "Put nodes back in use, and try their broken GPUs again",
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .run = run_undrain,
+};

@@ -1,0 +1,267 @@
+/* run.c - the verbs that take a job: run, submit and validate. */
+#include "client/interrupt.h"
+#include "client/job_line.h"
+#include "client/jobs.h"
+#include "client/json.h"
+#include "client/results.h"
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "config/config.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+static int submit_line(struct invocation *call, enum pool_need need, struct submit *request,
+                       struct submitted *submitted, struct error *err)
+{
+    *request = (struct submit){.wait_for_nodes = flag_value(call, "wait-for-nodes"),
+                               .dry_run = flag_value(call, "dry-run")};
+    /* Otherwise a bad job is reported before any pool is looked for, or made. */
+    if ((job_line_needs_pool(call) && pool_open(call, need, err) < 0) ||
+        job_line_read(call, &request->spec, err) < 0 || pool_open(call, need, err) < 0)
+        return error_result(err);
+    /* A signal waits until the job's id is known, so that no job is left that nobody knows of. */
+    if (need == POOL_OR_TEMPORARY)
+        interrupt_catch();
+    if (job_submit(call->pool, *request, &call->arena, submitted, err) < 0)
+        return error_result(err);
+
+    const char *shape = job_shape_text(&call->arena, submitted->num_workers, submitted->gpus);
+    const struct numbers *ids = &submitted->ids;
+    if (request->dry_run || ids->count == 0)
+        remark("%s of %s; nothing was submitted",
+               text_count(job_spec_sweep_size(&request->spec), "job").text, shape);
+    else if (ids->count == 1)
+        remark("job %" PRId64 ": %s", ids->items[0], shape);
+    else
+        remark("jobs %" PRId64 "-%" PRId64 ", each of %s", ids->items[0],
+               ids->items[ids->count - 1], shape);
+    for (size_t i = 0; i < submitted->remarks.count; i++)
+        remark("%s", submitted->remarks.items[i]);
+    warn_of_nested_launcher(&request->spec, submitted->num_workers);
+    return 0;
+}
+
+static void append_ids(struct buffer *lines, struct numbers ids)
+{
+    for (size_t i = 0; i < ids.count; i++)
+        buffer_printf(lines, "%" PRId64 "\n", ids.items[i]);
+}
+
+static int run_submit(struct invocation *call, struct error *err)
+{
+    CLEANUP(buffer_free) struct buffer lines = {0};
+    struct submitted submitted;
+    struct submit request;
+
+    if (submit_line(call, POOL_CONFIGURED, &request, &submitted, err) < 0)
+        return error_result(err);
+    if (request.dry_run) {
+        explanation_print(&submitted.explanation, flag_value(call, "json"));
+    } else if (flag_value(call, "json")) {
+        cJSON *result = cJSON_CreateObject();
+        json_numbers(result, "ids", submitted.ids);
+        json_print(result);
+    } else {
+        append_ids(&lines, submitted.ids);
+        fputs(buffer_text(&lines), stdout);
+    }
+    return 0;
+}
+
+const struct verb verb_submit = {
+    .name = "submit",
+    .operands = JOB_OPERANDS,
+    .summary = "Queue a job, and print its id",
+    .details = "Flags come first, and override the file. torchrun's other flags are accepted.",
+    .flags =
+        (const struct flag[]){
+            JOB_FLAGS,
+            {"dry-run", 0, NULL, "Only say whether it would start now, and if not, why"},
+            JSON_FLAG,
+            {0},
+        },
+    .borrowed_flags = torchrun_flags,
+    .max_operands = ANY_NUMBER,
+    .takes_command = true,
+    .flags_first = true,
+    .run = run_submit,
+};
+
+/* What `run` waits for. Each step can be interrupted, and taken up again. */
+struct watch {
+    struct invocation *call;
+    struct numbers ids;
+    bool sweep;
+    struct reading output;
+    bool output_ended;
+    size_t finished, cancelled;
+    int cancelled_by; /* a signal */
+    int status;
+};
+
+static int watch_jobs(struct watch *watch, struct error *err)
+{
+    struct pool *pool = watch->call->pool;
+    struct job_view job;
+
+    /* The last first, so that a cancelled job does not make room for the next. */
+    for (; watch->cancelled_by && watch->cancelled < watch->ids.count; watch->cancelled++)
+        if (job_cancel(pool, watch->ids.items[watch->ids.count - 1 - watch->cancelled], err) ==
+            -EINTR)
+            return -EINTR;
+    if (!watch->sweep && !watch->output_ended && reading_run(pool, &watch->output, err) < 0)
+        return error_result(err);
+    watch->output_ended = true;
+
+    for (; watch->finished < watch->ids.count; watch->finished++) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        int64_t id = watch->ids.items[watch->finished];
+        if (job_await(pool, id, 0, &arena, &job, err) < 0 ||
+            (job.state == JOB_FAILED && job_show(pool, id, &arena, &job, err) < 0))
+            return error_result(err);
+        job_remark_on_end(&job);
+        if (!watch->status)
+            watch->status = job_exit_status(&job);
+    }
+    return 0;
+}
+
+/* Gives true if the watch goes on. */
+static bool answer_signal(struct watch *watch, int number)
+{
+    bool stops = number == SIGINT || number == SIGTERM;
+    const char *jobs = watch->sweep ? "the sweep" : "the job";
+
+    /* Nobody could come back to a temporary pool. */
+    if (!watch->cancelled_by && (stops || watch->call->pool->temporary)) {
+        remark("cancelling %s%s", jobs, number == SIGINT ? "; Ctrl-C again stops waiting" : "");
+        watch->cancelled_by = number;
+        return true;
+    }
+    if (watch->cancelled_by && number != SIGINT)
+        return true;
+    if (!watch->cancelled_by)
+        remark("detached; %s goes on as id %" PRId64, jobs, watch->ids.items[0]);
+    else if (watch->cancelled < watch->ids.count)
+        remark("the head has not confirmed the cancel, so %s may go on", jobs);
+    return false;
+}
+
+static int follow(struct invocation *call, struct numbers ids, bool sweep, struct error *err)
+{
+    struct watch watch = {.call = call, .ids = ids, .sweep = sweep};
+    int result;
+
+    watch.output = (struct reading){.job = ids.items[0],
+                                    .attempt = 1,
+                                    .follow = true,
+                                    .narrate = true,
+                                    .raw = true,
+                                    .sink = print_output};
+    call->pool->patient = call->pool->interruptible = true;
+    do
+        result = watch_jobs(&watch, err);
+    while (result == -EINTR && answer_signal(&watch, interrupt_last()));
+    reading_free(&watch.output);
+
+    if (result == -EINTR)
+        return 128 + interrupt_last();
+    const char *result_file = flag_value(call, "result-file");
+    if (result < 0 ||
+        (sweep && sweep_print(call->pool, ids.items[0], NULL, false, false, err) < 0) ||
+        (result_file && result_file_write(call->pool, ids, sweep, result_file, err) < 0))
+        return error_result(err);
+    return watch.cancelled_by && watch.status ? 128 + watch.cancelled_by : watch.status;
+}
+
+/* Found out before the job runs, not after. */
+static int check_writable(struct invocation *call, const char *flag, struct error *err)
+{
+    const char *path = flag_value(call, flag);
+
+    if (!path)
+        return 0;
+    char *directory = arena_strdup(&call->arena, absolute_path(&call->arena, path));
+    strrchr(directory, '/')[1] = '\0';
+    if (access(directory, W_OK) == 0)
+        return 0;
+    error_fill_sys(err, errno, "--%s: cannot write in '%s'", flag, directory);
+    return blame_usage(err);
+}
+
+static int run_run(struct invocation *call, struct error *err)
+{
+    CLEANUP(buffer_free) struct buffer lines = {0};
+    const char *id_file = flag_value(call, "id-file");
+    struct submitted submitted;
+    struct submit request;
+
+    if (check_writable(call, "id-file", err) < 0 || check_writable(call, "result-file", err) < 0 ||
+        submit_line(call, POOL_OR_TEMPORARY, &request, &submitted, err) < 0)
+        return error_result(err);
+    append_ids(&lines, submitted.ids);
+    if (id_file && file_replace(id_file, lines.data, lines.length, 0644, err) < 0)
+        remark("%s", err->message);
+    return follow(call, submitted.ids, request.spec.sweep_count > 0, err);
+}
+
+const struct verb verb_run = {
+    .name = "run",
+    .operands = JOB_OPERANDS,
+    .summary = "Run a job, follow its output, and exit as it did",
+    .details = "Flags come first, and override the file. torchrun's other flags are accepted.\n"
+               "Ctrl-C cancels the job; a hangup only detaches. With no pool, the job gets a\n"
+               "temporary one on this machine, which ends when trainctl does.",
+    .flags =
+        (const struct flag[]){
+            JOB_FLAGS,
+            {"id-file", 0, "PATH", "Write the job's id here once it is submitted"},
+            {"result-file", 0, "PATH", "Write the finished job and its reports here, as JSON"},
+            {0},
+        },
+    .borrowed_flags = torchrun_flags,
+    .max_operands = ANY_NUMBER,
+    .takes_command = true,
+    .flags_first = true,
+    .run = run_run,
+};
+
+static int run_validate(struct invocation *call, struct error *err)
+{
+    bool json = flag_value(call, "json"), all_valid = true;
+
+    for (size_t i = 0; i < call->operands.count; i++) {
+        const char *path = call->operands.items[i];
+        enum config_kind kind;
+        bool valid = config_validate(path, &kind, err) == 0;
+        const char *kind_name = kind == CONFIG_JOB ? "job" : "cluster";
+
+        all_valid &= valid;
+        if (!valid)
+            remark("%s", err->message);
+        else if (!json)
+            print_line("%s: a valid %s file", path, kind_name);
+        if (!json)
+            continue;
+        cJSON *result = cJSON_CreateObject();
+        json_text(result, "file", path);
+        cJSON_AddBoolToObject(result, "valid", valid);
+        json_text(result, "kind", valid ? kind_name : NULL);
+        json_text(result, "error", valid ? NULL : err->message);
+        json_print(result);
+    }
+    return all_valid ? 0 : EXIT_USAGE;
+}
+
+const struct verb verb_validate = {
+    .name = "validate",
+    .operands = "FILE...",
+    .summary = "Check job or cluster files, with no pool",
+    .flags = (const struct flag[]){JSON_FLAG, {0}},
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .run = run_validate,
+};

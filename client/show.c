@@ -1,0 +1,180 @@
+/* show.c - one job in full, and why it is as it is. */
+#include "client/jobs.h"
+#include "client/json.h"
+#include "client/results.h"
+#include "common/cleanup.h"
+#include "proto/report_line.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const char *command_text(struct arena *arena, const struct job_view *job)
+{
+    struct strings words = {0};
+
+    for (size_t i = 0; i < job->argv.count; i++)
+        strings_add(arena, &words, shell_word(arena, job->argv.items[i]));
+    return job->script ? job->script : strings_text(arena, words, " ");
+}
+
+static const char *metrics_text(struct arena *arena, const char *report)
+{
+    struct json_members metrics =
+        json_split(arena, json_find(json_split(arena, report), REPORT_METRICS));
+    struct strings pairs = {0};
+
+    for (size_t i = 0; i < metrics.count; i++)
+        strings_add(arena, &pairs,
+                    arena_printf(arena, "%s=%s", metrics.items[i].name,
+                                 json_brief(arena, metrics.items[i].text)));
+    return strings_text(arena, pairs, " ");
+}
+
+static void print_fields(const struct job_view *job, struct arena *arena)
+{
+    print_field("job",
+                arena_printf(arena, "%" PRId64 " (%s)", job->id, job->name ? job->name : "-"));
+    print_field("user", job->user);
+    print_field("state", job_state_name(job->state));
+    print_field("reason", job->reason);
+    print_field("hint", job->hint);
+    if (job->exit_code.given)
+        print_field("exit code", arena_printf(arena, "%" PRId64, job->exit_code.value));
+    print_field("shape",
+                arena_printf(arena, "%s%s", job_shape_text(arena, job->num_workers, job->gpus),
+                             job->simulated ? " (simulated)" : ""));
+    print_field("links", job->links);
+    print_field("attempts", arena_printf(arena, "%" PRId64 ", with %s", job->attempts,
+                                         text_count(job->failures, "failure").text));
+    if (job->queue)
+        print_field("queue",
+                    arena_printf(arena, "%s, at priority %" PRId64, job->queue, job->priority));
+    if (job->time_limit_ms)
+        print_field("time limit", text_duration(job->time_limit_ms).text);
+    if (job->sweep)
+        print_field("sweep", arena_printf(arena, "%" PRId64 " %s", job->sweep,
+                                          strings_text(arena, job->sweep_values, " ")));
+    print_field("submitted", time_text(job->submitted).text);
+    print_field("started", time_text(job->started).text);
+    print_field("ended", time_text(job->ended).text);
+    print_field("command", command_text(arena, job));
+    print_field("workdir", job->workdir);
+    print_field("commit", job->commit);
+    print_field("run dir", job->run_dir);
+    print_field("checkpoint", job->checkpoint);
+    print_field("metrics", metrics_text(arena, job->report));
+    for (size_t i = 0; i < job->remarks.count; i++)
+        print_field("remark", job->remarks.items[i]);
+}
+
+static void print_workers(const struct job_view *job)
+{
+    CLEANUP(table_free) struct table table = {0};
+
+    table_columns(&table, "RANK NODE PID GPUS STEPS");
+    for (size_t i = 0; i < job->worker_count; i++) {
+        const struct worker_view *worker = &job->workers[i];
+        table_cell(&table, "%" PRId64, worker->rank);
+        table_text(&table, worker->node, COLOUR_NONE);
+        table_cell(&table, "%.0" PRId64, worker->pid);
+        table_text(&table, numbers_text(&table.arena, worker->gpus), COLOUR_NONE);
+        table_cell(&table, "%.0" PRId64, worker->steps);
+    }
+    putchar('\n');
+    table_print(&table);
+}
+
+static void print_history(const struct job_view *job)
+{
+    CLEANUP(table_free) struct table table = {0};
+
+    table_columns(&table, "ATTEMPT STARTED TIME OUTCOME");
+    for (size_t i = 0; i < job->history_count; i++) {
+        const struct attempt_view *attempt = &job->history[i];
+        bool timed = attempt->started && attempt->ended >= attempt->started;
+        table_cell(&table, "%" PRId64, attempt->attempt);
+        table_text(&table, time_text(attempt->started).text, COLOUR_NONE);
+        table_text(&table, timed ? text_duration(attempt->ended - attempt->started).text : NULL,
+                   COLOUR_NONE);
+        table_text(&table, attempt->reason, COLOUR_NONE);
+    }
+    putchar('\n');
+    table_print(&table);
+}
+
+static int run_show(struct invocation *call, struct error *err)
+{
+    struct job_view job;
+    int64_t id;
+
+    if (job_select(call, &id, err) < 0 || job_show(call->pool, id, &call->arena, &job, err) < 0)
+        return error_result(err);
+    if (flag_value(call, "json")) {
+        json_print(job_json(&job, true));
+        return 0;
+    }
+    print_fields(&job, &call->arena);
+    if (job.worker_count)
+        print_workers(&job);
+    if (job.history_count > 1 || (job.history_count && !job_state_is_final(job.state)))
+        print_history(&job);
+    if (job.cause.node && job.cause.output && *job.cause.output) {
+        putchar('\n');
+        print_line("The last output of rank %" PRId64 " on %s:", job.cause.rank.value,
+                   job.cause.node);
+        print_indented("  ", job.cause.output);
+    }
+    return 0;
+}
+
+const struct verb verb_show = {
+    .name = "show",
+    .operands = "ID",
+    .summary = "Show one job, its workers and its attempts",
+    .flags = (const struct flag[]){JSON_FLAG, {0}},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_show,
+};
+
+void explanation_print(const struct explanation *explanation, bool json)
+{
+    if (json) {
+        cJSON *object = cJSON_CreateObject();
+        json_text(object, "summary", explanation->summary);
+        json_strings(object, "details", explanation->details);
+        json_text(object, "advice", explanation->advice);
+        json_time(object, "estimated_start", explanation->estimated_start);
+        json_print(object);
+        return;
+    }
+    if (explanation->summary)
+        print_indented("", explanation->summary);
+    for (size_t i = 0; i < explanation->details.count; i++)
+        print_indented("  ", explanation->details.items[i]);
+    if (explanation->estimated_start)
+        print_line("Estimated start: %s", time_text(explanation->estimated_start).text);
+    if (explanation->advice)
+        print_line("What would help: %s", explanation->advice);
+}
+
+static int run_why(struct invocation *call, struct error *err)
+{
+    struct message request = {.type = MSG_WHY}, reply;
+
+    if (job_select(call, &request.job_request.job, err) < 0 ||
+        pool_ask(call->pool, request, MSG_EXPLANATION, &call->arena, &reply, err) < 0)
+        return error_result(err);
+    explanation_print(&reply.explanation, flag_value(call, "json"));
+    return 0;
+}
+
+const struct verb verb_why = {
+    .name = "why",
+    .operands = "ID",
+    .summary = "Say why a job waits, is slow or failed, and what would help",
+    .flags = (const struct flag[]){JSON_FLAG, {0}},
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_why,
+};

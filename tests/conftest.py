@@ -1,0 +1,42 @@
+"""Fixtures for every test of whole programs. pool.py has the helpers."""
+
+import contextlib
+
+import pytest
+from pool import Pool, simulated
+
+
+def pool_maker(directories):
+    with contextlib.ExitStack() as pools:
+
+        def make(cluster=None, *, up=True, env=None):
+            pool = Pool(directories.mktemp("pool"))
+            pools.callback(pool.close)
+            pool.env.update(env or {})
+            return pool.up(cluster) if up else pool
+
+        yield make
+
+
+@pytest.fixture
+def make_pool(tmp_path_factory):
+    """make_pool(cluster_text) starts a pool; with no text, it is this machine."""
+    yield from pool_maker(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_module_pool(tmp_path_factory):
+    """The same, for a pool that the tests of one file share."""
+    yield from pool_maker(tmp_path_factory)
+
+
+@pytest.fixture
+def pool(make_pool):
+    """Simulated nodes n1 and n2, each with four H100s."""
+    return make_pool(simulated())
+
+
+@pytest.fixture
+def no_pool(make_pool):
+    """A user with no pool at all, for whom `run` makes a temporary one."""
+    return make_pool(up=False, env={"TRAIND_HOME": None})
