@@ -26,11 +26,15 @@ def run_check() -> None:
     findings = _findings()
     for finding in findings:
         if finding["status"] in ("warning", "skipped"):
-            print(finding["message"], file=sys.stderr)
-    if failures := [each["message"] for each in findings if each["status"] == "failed"]:
+            print(_line(finding), file=sys.stderr)
+    if failures := [_line(each) for each in findings if each["status"] == "failed"]:
         raise TraindError("\n".join(failures))
     tested = [each for each in findings if each["stage"] == "gpu" and each["status"] != "skipped"]
     _step_with_torch(len({each["subject"] for each in tested}))
+
+
+def _line(finding: dict[str, Any]) -> str:
+    return f"{finding['subject']}: {finding['message']}"
 
 
 def _findings() -> list[dict[str, Any]]:

@@ -5,6 +5,7 @@ forked, so this process must not start CUDA or torch's threads.
 """
 
 import copy
+import os
 import sys
 import tempfile
 
@@ -18,6 +19,7 @@ _ROWS_PER_RANK = 4
 def _step(rank: int, devices: list[str], store: str) -> None:
     """Each rank's gradient must be that of the whole batch on the CPU."""
     device, world_size = torch.device(devices[rank]), len(devices)
+    os.dup2(2, 1)  # what the libraries print belongs with the errors
     torch.manual_seed(0)
     expected = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
     batch = torch.randn(_ROWS_PER_RANK * world_size, 8)
