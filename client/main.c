@@ -34,6 +34,7 @@
     VERB(down)                                                                                     \
     VERB(status)                                                                                   \
     VERB(nodes)                                                                                    \
+    VERB(check)                                                                                    \
     VERB(drain)                                                                                    \
     VERB(undrain)
 

@@ -189,7 +189,7 @@ def test_an_installation_that_cannot_reach_cuda_says_which_part_is_missing(tmp_p
 def test_a_cuda_call_that_fails_gives_its_error(nth):
     report = check(DOUBLE_GPUS=1, DOUBLE_CUDA_FAIL=nth)
     assert report.failures() == {"driver_failed" if nth <= 2 else "gpu_failed"}
-    assert "CUDA error 999" in report.one(status="failed")["message"]
+    assert "(CUDA error 999); look for an Xid" in report.one(status="failed")["message"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -35,7 +36,15 @@ bool record_failure(const struct check *check, struct finding about, const char 
 {
     struct finding failure = {
         .stage = about.stage, .subject = about.subject, .status = STATUS_FAILED, .cause = cause};
-    return record(check, failure, "%s", message);
+    /* The library's advice of last resort is to run this very check. */
+    static const char circular[] = "; run `trainctl check`";
+    const char *advice = strstr(message, circular);
+    if (!advice)
+        return record(check, failure, "%s", message);
+    const char *rest = advice + strlen(circular);
+    bool more = strncmp(rest, ", and ", 6) == 0;
+    return record(check, failure, "%.*s%s%s", (int)(advice - message), message, more ? "; " : "",
+                  more ? rest + 6 : rest);
 }
 
 pid_t fork_bound(void)

@@ -37,6 +37,11 @@ static bool record_nccl_failure(const struct check *check, struct finding about)
     CLEANUP(buffer_free) struct buffer message = {0};
     struct statvfs shm;
     buffer_printf(&message, "%s", traind_last_error());
+    if (last_error()->code == ETIMEDOUT)
+        buffer_printf(&message, "; %s",
+                      about.stage == STAGE_NODES
+                          ? "set NCCL_SOCKET_IFNAME to the network that joins the nodes"
+                          : "if NCCL_P2P_DISABLE=1 cures it, turn off PCIe ACS");
     if (statvfs("/dev/shm", &shm) == 0 && shm.f_bavail * shm.f_frsize < SMALL_SHM)
         buffer_printf(&message, "; /dev/shm has only %s free, so enlarge it (docker's --shm-size)",
                       text_size((int64_t)(shm.f_bavail * shm.f_frsize)).text);
