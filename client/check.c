@@ -201,7 +201,7 @@ static int follow_job(struct survey *survey, int64_t id, struct job_view *job, s
     pool->deadline_ms += survey->options.timeout_ms * (2 * survey->gpus + OTHER_TIMEOUTS);
     if (reading_run(pool, &reading, err) < 0)
         return error_result(err);
-    return job_await(pool, id, &survey->call->arena, job, err);
+    return job_await(pool, id, 0, &survey->call->arena, job, err);
 }
 
 static int run_job(struct survey *survey, int64_t workers, struct error *err)
