@@ -136,6 +136,9 @@ int job_line_read(struct invocation *call, struct job_spec *job, struct error *e
     if (!job->name)
         job->name = file ? name_after(&call->arena, file) : choose_name(&call->arena, job);
     job->pty = flag_value(call, "pty");
+    /* Whatever number the pool's defaults give. */
+    if (job->pty && !job->scaling.num_workers)
+        job->scaling.num_workers = 1;
     inherit_environment(job, &call->arena);
     if (job_spec_check(job, err) == 0)
         return 0;

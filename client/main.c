@@ -13,6 +13,8 @@
     HEADING("Run jobs")                                                                            \
     VERB(run)                                                                                      \
     VERB(submit)                                                                                   \
+    VERB(attach)                                                                                   \
+    VERB(exec)                                                                                     \
     VERB(validate)                                                                                 \
     HEADING("Look at jobs")                                                                        \
     VERB(list)                                                                                     \
@@ -36,7 +38,14 @@
     VERB(nodes)                                                                                    \
     VERB(check)                                                                                    \
     VERB(drain)                                                                                    \
-    VERB(undrain)
+    VERB(undrain)                                                                                  \
+    VERB(backup)                                                                                   \
+    HEADING("Access")                                                                              \
+    VERB(token)                                                                                    \
+    VERB(join)                                                                                     \
+    VERB(login)                                                                                    \
+    VERB(logout)                                                                                   \
+    VERB(revoke)
 
 #define DECLARE(name) extern const struct verb verb_##name;
 #define NOTHING(text)

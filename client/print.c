@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <time.h>
 #include <wchar.h>
 
@@ -30,6 +31,7 @@ PRINTF_LIKE(3, 0)
 static void print_safely(FILE *out, const char *prefix, const char *format, va_list arguments)
 {
     CLEANUP(buffer_free) struct buffer line = {0};
+    struct termios mode;
     char *text;
     int length = vasprintf(&text, format, arguments);
 
@@ -37,7 +39,9 @@ static void print_safely(FILE *out, const char *prefix, const char *format, va_l
         abort();
     text_append_printable(&line, text, (size_t)length);
     free(text);
-    fprintf(out, "%s%s\n", prefix, buffer_text(&line));
+    /* While a job has the terminal, a newline does not return the carriage by itself. */
+    bool raw = out == stderr && tcgetattr(STDERR_FILENO, &mode) == 0 && !(mode.c_oflag & OPOST);
+    fprintf(out, "%s%s%s\n", prefix, buffer_text(&line), raw ? "\r" : "");
 }
 
 void remark(const char *format, ...)

@@ -1,9 +1,10 @@
-/* run.c - the verbs that take a job: run, submit and validate. */
+/* run.c - the verbs that take a job: run, submit, attach and validate. */
 #include "client/interrupt.h"
 #include "client/job_line.h"
 #include "client/jobs.h"
 #include "client/json.h"
 #include "client/results.h"
+#include "client/terminal.h"
 #include "common/cleanup.h"
 #include "common/file.h"
 #include "config/config.h"
@@ -95,6 +96,7 @@ struct watch {
     struct invocation *call;
     struct numbers ids;
     bool sweep;
+    bool pty;
     struct reading output;
     bool output_ended;
     size_t finished, cancelled;
@@ -112,8 +114,14 @@ static int watch_jobs(struct watch *watch, struct error *err)
         if (job_cancel(pool, watch->ids.items[watch->ids.count - 1 - watch->cancelled], err) ==
             -EINTR)
             return -EINTR;
-    if (!watch->sweep && !watch->output_ended && reading_run(pool, &watch->output, err) < 0)
-        return error_result(err);
+    if (!watch->sweep && !watch->output_ended) {
+        bool typing = watch->pty && !watch->cancelled_by;
+        struct keyboard *keyboard = typing ? keyboard_attach(pool, watch->output.job) : NULL;
+        int result = reading_run(pool, &watch->output, err);
+        keyboard_detach(keyboard);
+        if (result < 0)
+            return result;
+    }
     watch->output_ended = true;
 
     for (; watch->finished < watch->ids.count; watch->finished++) {
@@ -144,23 +152,23 @@ static bool answer_signal(struct watch *watch, int number)
     if (watch->cancelled_by && number != SIGINT)
         return true;
     if (!watch->cancelled_by)
-        remark("detached; %s goes on as id %" PRId64, jobs, watch->ids.items[0]);
+        remark("detached; %s goes on, and 'trainctl %s %" PRId64 "' shows it", jobs,
+               watch->sweep ? "list --sweep" : "attach", watch->ids.items[0]);
     else if (watch->cancelled < watch->ids.count)
         remark("the head has not confirmed the cancel, so %s may go on", jobs);
     return false;
 }
 
-static int follow(struct invocation *call, struct numbers ids, bool sweep, struct error *err)
+static int follow(struct watch watch, struct error *err)
 {
-    struct watch watch = {.call = call, .ids = ids, .sweep = sweep};
+    struct invocation *call = watch.call;
+    struct numbers ids = watch.ids;
+    bool sweep = watch.sweep;
     int result;
 
-    watch.output = (struct reading){.job = ids.items[0],
-                                    .attempt = 1,
-                                    .follow = true,
-                                    .narrate = true,
-                                    .raw = true,
-                                    .sink = print_output};
+    watch.output.job = ids.items[0];
+    watch.output.follow = watch.output.narrate = watch.output.raw = true;
+    watch.output.sink = print_output;
     call->pool->patient = call->pool->interruptible = true;
     do
         result = watch_jobs(&watch, err);
@@ -205,7 +213,9 @@ static int run_run(struct invocation *call, struct error *err)
     append_ids(&lines, submitted.ids);
     if (id_file && file_replace(id_file, lines.data, lines.length, 0644, err) < 0)
         remark("%s", err->message);
-    return follow(call, submitted.ids, request.spec.sweep_count > 0, err);
+    return follow((struct watch){call, submitted.ids, .sweep = request.spec.sweep_count > 0,
+                                 .pty = request.spec.pty, .output.attempt = 1},
+                  err);
 }
 
 const struct verb verb_run = {
@@ -218,6 +228,7 @@ const struct verb verb_run = {
     .flags =
         (const struct flag[]){
             JOB_FLAGS,
+            {"pty", 0, NULL, "Give its one worker a terminal, for a shell or a debugger"},
             {"id-file", 0, "PATH", "Write the job's id here once it is submitted"},
             {"result-file", 0, "PATH", "Write the finished job and its reports here, as JSON"},
             {0},
@@ -227,6 +238,35 @@ const struct verb verb_run = {
     .takes_command = true,
     .flags_first = true,
     .run = run_run,
+};
+
+static int run_attach(struct invocation *call, struct error *err)
+{
+    enum {
+        LINES_OF_CONTEXT = 20
+    };
+    struct message request = {.type = MSG_SPEC}, spec;
+    int64_t *id = &request.job_request.job;
+    struct job_view job;
+
+    if (job_select(call, id, err) < 0 || job_show(call->pool, *id, &call->arena, &job, err) < 0 ||
+        pool_ask(call->pool, request, MSG_JOB_SPEC, &call->arena, &spec, err) < 0)
+        return error_result(err);
+    struct watch watch = {call, {id, 1}, .pty = spec.job_spec.pty};
+    watch.output.attempt = job.attempts ? job.attempts : 1;
+    watch.output.tail = (struct optional){job.attempts > 0, LINES_OF_CONTEXT};
+    interrupt_catch();
+    return follow(watch, err);
+}
+
+const struct verb verb_attach = {
+    .name = "attach",
+    .operands = "ID",
+    .summary = "Take up a job as if 'run' had started it here",
+    .details = "Ctrl-C cancels the job. To watch without that risk, use 'trainctl logs -f'.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = run_attach,
 };
 
 static int run_validate(struct invocation *call, struct error *err)
