@@ -1,0 +1,144 @@
+/* errand.c - start traind-shim, and collect the answer to an errand without waiting for it. */
+#include "daemon/agent/driver.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+#include "daemon/shim/contract.h"
+#include "daemon/shim/facts.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+struct errand {
+    struct driver *driver;
+    pid_t pid;
+    ev_io readable;
+    struct buffer answer;
+    errand_callback *callback;
+    void *owner;
+    struct errand **handle;
+};
+
+int request_file(const struct buffer *request)
+{
+    int fd = memfd_create("request", MFD_CLOEXEC);
+
+    if (fd < 0 || file_write_all(fd, request->data, request->length) < 0 ||
+        lseek(fd, 0, SEEK_SET) < 0) {
+        close_fd(&fd);
+        return -errno;
+    }
+    return fd;
+}
+
+pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *request,
+                 const int *fds, size_t fd_count, struct error *err)
+{
+    enum {
+        TARGETS = SHIM_LEASES_FD + 1
+    };
+    CLEANUP(close_fd) int input = request_file(request);
+    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
+    CLEANUP(posix_spawnattr_destroy) posix_spawnattr_t attributes;
+    int copies[TARGETS], code = input < 0 ? -input : 0;
+    pid_t pid = 0;
+
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    /* Through copies, so that no target is another's source. */
+    for (int target = 0; target < TARGETS; target++) {
+        int source = !target ? input : (size_t)target <= fd_count ? fds[target - 1] : -1;
+        copies[target] = source < 0 ? -1 : fcntl(source, F_DUPFD_CLOEXEC, TARGETS);
+        if (source < 0)
+            posix_spawn_file_actions_addopen(&actions, target, "/dev/null", O_RDWR, 0);
+        else if (copies[target] < 0)
+            code = errno;
+        else
+            posix_spawn_file_actions_adddup2(&actions, copies[target], target);
+    }
+    CLEANUP(close_fd) int shim = fcntl(driver->shim_program, F_DUPFD_CLOEXEC, TARGETS);
+    CLEANUP(free_pointer) char *program = xasprintf("/proc/self/fd/%d", shim);
+    if (!code)
+        code = shim < 0 ? errno
+                        : posix_spawn(&pid, program, &actions, &attributes,
+                                      (char *[]){SHIM_NAME, (char *)verb, NULL}, (char *[]){NULL});
+    for (int target = 0; target < TARGETS; target++)
+        close_fd(&copies[target]);
+    return code ? error_sys(err, code, "cannot start " SHIM_NAME) : pid;
+}
+
+static void errand_free(struct errand *errand)
+{
+    ev_io_stop(errand->driver->loop, &errand->readable);
+    close_fd(&errand->readable.fd);
+    buffer_free(&errand->answer);
+    free(errand);
+}
+
+static void finish(struct errand *errand, const char *failure)
+{
+    if (errand->handle)
+        *errand->handle = NULL;
+    if (!facts_number(&errand->answer, FACT_DONE)) {
+        buffer_free(&errand->answer);
+        facts_add(&errand->answer, FACT_ERROR, failure);
+    }
+    if (errand->callback)
+        errand->callback(errand->owner, &errand->answer, true);
+    errand_free(errand);
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *readable, int events)
+{
+    (void)loop, (void)events;
+    struct errand *errand = readable->data;
+    struct driver *driver = errand->driver;
+
+    if (facts_read(&errand->answer, readable->fd) != -EAGAIN ||
+        facts_number(&errand->answer, FACT_DONE))
+        finish(errand, SHIM_NAME " was killed before it had answered");
+    else if (errand->callback)
+        errand->callback(errand->owner, &errand->answer, false);
+    driver_act(driver);
+}
+
+void errand_start(struct driver *driver, const char *verb, struct buffer *request,
+                  errand_callback *callback, void *owner, struct errand **handle)
+{
+    struct errand *errand = xcalloc(1, sizeof *errand);
+    int ends[2] = {-1, -1};
+    struct error err;
+
+    *errand =
+        (struct errand){.driver = driver, .callback = callback, .owner = owner, .handle = handle};
+    errand->pid = pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0
+                      ? error_sys(&err, errno, "cannot make a pipe")
+                      : shim_spawn(driver, verb, request, &ends[1], 1, &err);
+    close_fd(&ends[1]);
+    buffer_free(request);
+    ev_io_init(&errand->readable, on_readable, ends[0], EV_READ);
+    errand->readable.data = errand;
+    if (errand->pid < 0) {
+        finish(errand, err.message);
+        return;
+    }
+    ev_io_start(driver->loop, &errand->readable);
+    if (handle)
+        *handle = errand;
+}
+
+void errand_cancel(struct errand **handle)
+{
+    if (!*handle)
+        return;
+    /* The loop reaps all children, after which the pid could be another's. */
+    if (waitpid((*handle)->pid, NULL, WNOHANG) == 0)
+        kill(-(*handle)->pid, SIGKILL);
+    errand_free(*handle);
+    *handle = NULL;
+}

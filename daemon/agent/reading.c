@@ -1,0 +1,114 @@
+/* reading.c - read a worker's output, reports and progress from the spool.
+ *
+ * The worker can write anything into the last two, or cut them short, but cannot replace them.
+ */
+#include "daemon/agent/driver.h"
+
+#include "common/capped_log.h"
+#include "common/cleanup.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "daemon/shim/contract.h"
+#include "daemon/shim/process.h"
+#include "proto/report_line.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+enum {
+    LARGE_SPOOL_BYTES = 8 * 1024 * 1024
+};
+
+/* Room for the longest report, and its newline. */
+static char block[REPORT_LINE_LIMIT + 1];
+
+/* A worker's lease on its file would make a blocking open wait. */
+static int open_workers_file(const struct spooled_worker *worker, const char *name)
+{
+    CLEANUP(free_pointer) char *path = worker_path(worker, name);
+    return open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
+
+static void read_output(const struct spooled_worker *worker, struct agent_event *read)
+{
+    CLEANUP(free_pointer) char *path = worker_path(worker, SPOOL_OUTPUT);
+    struct capped_log log = {path, worker->attempt->record->prepare.output_limit};
+    struct error err;
+    int64_t at = read->offset;
+    ssize_t got = capped_log_read(log, &at, block, AGENT_CHUNK_BYTES, &err);
+
+    if (got < 0)
+        log_error("%s", err.message);
+    if (got <= 0)
+        return;
+    read->skipped = at - read->offset;
+    read->length = (size_t)got;
+    /* A short read may only have met the end of a segment. */
+    read->more = got == AGENT_CHUNK_BYTES || capped_log_size(log) > at + got;
+}
+
+/* A line that has no end yet is left for later. One past the limit goes in pieces, which the head
+ * will not take for reports. */
+static void read_reports(const struct spooled_worker *worker, struct agent_event *read)
+{
+    static const size_t sizes[] = {AGENT_CHUNK_BYTES, sizeof block};
+    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_REPORTS);
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        ssize_t got = fd < 0 ? 0 : pread(fd, block, sizes[i], read->offset);
+        const char *end = got > 0 ? memrchr(block, '\n', (size_t)got) : NULL;
+
+        read->more = got == (ssize_t)sizes[i];
+        read->length = end ? (size_t)(end + 1 - block) : read->more ? sizes[i] : 0;
+        if (end || !read->more)
+            return;
+    }
+}
+
+void worker_fetch(struct spooled_worker *worker, enum stream stream, int64_t offset)
+{
+    struct driver *driver = worker->attempt->driver;
+    struct agent_event event = worker_event(worker, AGENT_READ);
+
+    event.stream = stream;
+    event.offset = offset;
+    if (stream == STREAM_OUTPUT)
+        read_output(worker, &event);
+    else
+        read_reports(worker, &event);
+    event.bytes = arena_strndup(&driver->effects.arena, block, event.length);
+    if (offset > LARGE_SPOOL_BYTES)
+        worker->attempt->large = true;
+    driver_tell(driver, event);
+}
+
+static bool is_suspended(pid_t pid)
+{
+    CLEANUP(processes_free) struct processes programs = {0};
+
+    processes_add_programs(&programs, pid);
+    for (size_t i = 0; i < programs.count; i++)
+        if (programs.items[i].suspended)
+            return true;
+    return false;
+}
+
+void workers_sample(struct spooled_attempt *attempt)
+{
+    const struct prepare *prepare = &attempt->record->prepare;
+    struct agent_sample *samples =
+        arena_alloc(&attempt->driver->effects.arena, prepare->worker_count, sizeof *samples);
+
+    for (size_t i = 0; i < prepare->worker_count; i++) {
+        const struct spooled_worker *worker = &attempt->workers[i];
+        struct progress_block *progress = &samples[i].block;
+        CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS);
+
+        if (fd >= 0 && pread(fd, progress, sizeof *progress, 0) != sizeof *progress)
+            *progress = (struct progress_block){0};
+        if (worker->pid && (prepare->spec.failure.hang_timeout_ms || progress->marks))
+            samples[i].suspended = is_suspended(worker->pid);
+    }
+    driver_tell(attempt->driver,
+                (struct agent_event){.kind = AGENT_SAMPLED, .id = prepare->id, .samples = samples});
+}

@@ -1,0 +1,242 @@
+/* survey.c - the thread that describes the node, and the handing over of its reports. */
+#include "daemon/agent/survey.h"
+
+#include "common/cleanup.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "proto/schemas.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+
+#define SIMULATED_PREFIX "GPU-simulated-"
+
+enum {
+    SURVEY_EVERY_SECONDS = 1,
+    DRIVER_ANSWERS_WITHIN_SECONDS = 20
+};
+
+struct survey {
+    struct survey_plan plan;
+    struct ev_loop *loop;
+    survey_callback *callback;
+    void *owner;
+    ev_async reported;
+    ev_timer patience;
+
+    pthread_mutex_t mutex; /* for the rest */
+    pthread_cond_t wake;
+    struct survey_request request;
+    bool asked;
+    struct node_report *latest;
+    struct node_report *without_gpus; /* in case the driver never answers */
+};
+
+bool gpu_is_simulated(const char *uuid)
+{
+    return strncmp(uuid, SIMULATED_PREFIX, strlen(SIMULATED_PREFIX)) == 0;
+}
+
+static void report_free(struct node_report *report)
+{
+    if (report)
+        arena_free(&report->arena);
+    free(report);
+}
+
+static void simulate_gpus(const struct simulated_spec *simulate, struct node_report *report)
+{
+    struct node_info *node = &report->node;
+
+    node->gpu_count = (size_t)simulate->gpus;
+    node->gpus = arena_alloc(&report->arena, node->gpu_count, sizeof *node->gpus);
+    node->links = simulate->links;
+    for (int64_t i = 0; i < simulate->gpus; i++)
+        node->gpus[i] = (struct gpu_info){
+            .index = i,
+            .uuid = arena_printf(&report->arena, SIMULATED_PREFIX "%s-%" PRId64, node->name, i),
+            .model = simulate->model ? simulate->model : "simulated"};
+}
+
+static int64_t usable_cpus(void)
+{
+    cpu_set_t allowed;
+
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static struct node_report *describe_machine(const struct node_spec *spec,
+                                            const struct node_address *address)
+{
+    struct node_report *report = xcalloc(1, sizeof *report);
+    const struct simulated_spec *simulate = &spec->simulate;
+
+    report->interface =
+        arena_strdup(&report->arena, *address->interface ? address->interface : NULL);
+    report->node = (struct node_info){
+        .name = spec->name,
+        .address = arena_strdup(&report->arena, address->text),
+        .version = TRAIND_VERSION,
+        .pid = getpid(),
+        .simulated = spec->simulated,
+        .cpus = simulate->cpus ? simulate->cpus : usable_cpus() * WHOLE,
+        .memory = simulate->memory ? simulate->memory
+                                   : (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+        .max_workers = spec->max_workers};
+    if (spec->simulated)
+        simulate_gpus(simulate, report);
+    return report;
+}
+
+static void put(struct survey *survey, struct node_report **slot, struct node_report *report)
+{
+    pthread_mutex_lock(&survey->mutex);
+    report->changed = report->changed || (*slot && (*slot)->changed);
+    report_free(*slot);
+    *slot = report;
+    pthread_mutex_unlock(&survey->mutex);
+}
+
+static struct survey_request await_request(struct survey *survey, bool periodic)
+{
+    struct timespec until;
+
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += periodic ? SURVEY_EVERY_SECONDS : 3600;
+    pthread_mutex_lock(&survey->mutex);
+    while (!survey->asked &&
+           pthread_cond_clockwait(&survey->wake, &survey->mutex, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+    struct survey_request request = survey->request;
+    survey->request = (struct survey_request){.examination = request.examination};
+    survey->asked = false;
+    pthread_mutex_unlock(&survey->mutex);
+    return request;
+}
+
+static void *run_surveys(void *argument)
+{
+    struct survey *survey = argument;
+    const struct node_spec *spec = &survey->plan.node;
+    struct gpu_watch *gpus = spec->simulated ? NULL : gpu_watch_create(survey->plan.state);
+    struct node_address address = {0};
+    char *last = NULL;
+    int64_t examined = 0;
+
+    for (bool first = true;; first = false) {
+        struct survey_request request = await_request(survey, gpus || !*address.text);
+        struct error err;
+
+        if ((request.find_address || !*address.text) &&
+            node_address_find(&survey->plan, &address, &err) < 0 && first)
+            log_warning("%s; still trying", err.message);
+        if (!*address.text)
+            continue;
+        if (gpus && !last)
+            put(survey, &survey->without_gpus, describe_machine(spec, &address));
+        if (gpus && request.forget_faults)
+            gpu_watch_forget_faults(gpus);
+
+        struct node_report *report = describe_machine(spec, &address);
+        if (gpus)
+            gpu_watch_describe(gpus, report);
+        char *text = codec_print(&node_info_schema, &report->node);
+        report->changed = !last || strcmp(text, last) != 0;
+        report->examination = request.examination;
+        free(last);
+        last = text;
+        if (!report->changed && examined == request.examination) {
+            report_free(report);
+            continue;
+        }
+        examined = request.examination;
+        put(survey, &survey->latest, report);
+        ev_async_send(survey->loop, &survey->reported);
+    }
+    return NULL;
+}
+
+static struct node_report *take(struct survey *survey, struct node_report **slot)
+{
+    pthread_mutex_lock(&survey->mutex);
+    struct node_report *report = *slot;
+    *slot = NULL;
+    pthread_mutex_unlock(&survey->mutex);
+    return report;
+}
+
+static void deliver(struct survey *survey, struct node_report *report)
+{
+    ev_timer_stop(survey->loop, &survey->patience);
+    survey->callback(survey->owner, report);
+    report_free(report);
+}
+
+static void on_reported(struct ev_loop *loop, ev_async *reported, int events)
+{
+    (void)loop, (void)events;
+    struct survey *survey = reported->data;
+    struct node_report *report = take(survey, &survey->latest);
+
+    if (report)
+        deliver(survey, report);
+}
+
+static void on_out_of_patience(struct ev_loop *loop, ev_timer *patience, int events)
+{
+    (void)loop, (void)events;
+    struct survey *survey = patience->data;
+    struct node_report *report = take(survey, &survey->without_gpus);
+
+    if (!report)
+        return;
+    report->changed = true;
+    report->node.gpu_trouble = "the NVIDIA driver does not answer; see whether nvidia-smi does";
+    log_error("%s", report->node.gpu_trouble);
+    deliver(survey, report);
+}
+
+void survey_ask(struct survey *survey, struct survey_request request)
+{
+    pthread_mutex_lock(&survey->mutex);
+    survey->request.forget_faults |= request.forget_faults;
+    survey->request.find_address |= request.find_address;
+    if (request.examination)
+        survey->request.examination = request.examination;
+    survey->asked = true;
+    pthread_cond_signal(&survey->wake);
+    pthread_mutex_unlock(&survey->mutex);
+}
+
+int survey_start(struct ev_loop *loop, const struct survey_plan *plan, survey_callback *callback,
+                 void *owner, struct survey **started, struct error *err)
+{
+    struct survey *survey = *started = xcalloc(1, sizeof *survey);
+    sigset_t all, before;
+    pthread_t thread;
+
+    *survey = (struct survey){.plan = *plan,
+                              .loop = loop,
+                              .callback = callback,
+                              .owner = owner,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .wake = PTHREAD_COND_INITIALIZER,
+                              .asked = true};
+    ev_async_init(&survey->reported, on_reported);
+    ev_timer_init(&survey->patience, on_out_of_patience, DRIVER_ANSWERS_WITHIN_SECONDS,
+                  DRIVER_ANSWERS_WITHIN_SECONDS);
+    survey->reported.data = survey->patience.data = survey;
+    ev_async_start(loop, &survey->reported);
+    ev_timer_start(loop, &survey->patience);
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(&thread, NULL, run_surveys, survey);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code ? error_sys(err, code, "cannot start a thread") : 0;
+}

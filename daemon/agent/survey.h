@@ -1,0 +1,67 @@
+/* survey.h - what this node has. A thread finds out, since a driver or a resolver can block. */
+#pragma once
+
+#include "common/arena.h"
+#include "proto/agent_messages.h"
+
+#include <ev.h>
+
+/* Its strings must last for good. */
+struct survey_plan {
+    const char *state;
+    struct node_spec node;
+    const char *head;               /* HOST:PORT; NULL if it is on this machine, and then: */
+    const char *listen, *advertise; /* where it serves other machines, if it does */
+};
+
+/* All the machine's real GPUs that have a device file, offered to the pool or not. */
+struct gpu_devices {
+    size_t count;
+    struct {
+        char uuid[96];
+        int minor;
+    } items[MAX_GPUS_IN_NODE];
+};
+
+struct node_report {
+    struct arena arena; /* the receiver may empty it */
+    bool changed;
+    struct node_info node;
+    const char *interface;
+    struct gpu_devices devices;
+    int64_t examination; /* the latest that had been asked for when this survey began */
+};
+
+struct survey_request {
+    bool forget_faults, find_address;
+    int64_t examination;
+};
+
+struct survey;
+typedef void survey_callback(void *owner, struct node_report *report);
+
+/* The callback runs in the loop. The survey lasts as long as the process. */
+int survey_start(struct ev_loop *loop, const struct survey_plan *plan, survey_callback *callback,
+                 void *owner, struct survey **survey, struct error *err);
+/* Survey again at once. */
+void survey_ask(struct survey *survey, struct survey_request request);
+bool gpu_is_simulated(const char *uuid);
+
+/* address.c */
+
+struct node_address {
+    char text[256];
+    char interface[32]; /* empty if no interface has that address */
+};
+
+int node_address_find(const struct survey_plan *plan, struct node_address *address,
+                      struct error *err);
+
+/* gpus.c */
+
+struct gpu_watch;
+
+struct gpu_watch *gpu_watch_create(const char *state);
+void gpu_watch_forget_faults(struct gpu_watch *watch);
+/* Fill in the report's GPUs, their links, and any trouble. */
+void gpu_watch_describe(struct gpu_watch *watch, struct node_report *report);

@@ -1,0 +1,269 @@
+/* agent.c - the core's entry, and the node's standing with the head. */
+#include "daemon/core/agent/state.h"
+
+#include "common/memory.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+enum {
+    RETRY_REFUSED_MS = 5000,
+    EXIT_WITHIN_MS = 5000
+};
+
+struct agent_core *agent_create(void)
+{
+    struct agent_core *core = xcalloc(1, sizeof *core);
+
+    core->speak_ms = core->exit_ms = NEVER;
+    return core;
+}
+
+void agent_destroy(struct agent_core *core)
+{
+    while (core->attempts) {
+        struct arena arena = core->attempts->arena;
+        core->attempts = core->attempts->next;
+        arena_free(&arena);
+    }
+    arena_free(&core->node_arena);
+    free(core);
+}
+
+void agent_effects_clear(struct agent_effects *effects)
+{
+    for (size_t i = 0; i < effects->retired_count; i++)
+        arena_free(&effects->retired[i]);
+    arena_free(&effects->arena);
+    *effects = (struct agent_effects){0};
+}
+
+struct agent_effect *step_emit(struct step *step, enum agent_effect_kind kind,
+                               const struct node_attempt *attempt, size_t worker)
+{
+    struct agent_effects *effects = step->effects;
+    struct agent_effect *effect = ARENA_APPEND(&effects->arena, effects->items, effects->count);
+
+    *effect = (struct agent_effect){
+        .kind = kind, .record = attempt ? &attempt->record : NULL, .worker = worker};
+    return effect;
+}
+
+struct message *step_send(struct step *step, enum agent_link link, enum message_type type)
+{
+    struct message *message = arena_alloc(&step->effects->arena, 1, sizeof *message);
+    struct agent_effect *effect = step_emit(step, AGENT_SEND, NULL, 0);
+
+    message->type = type;
+    effect->link = link;
+    effect->message = message;
+    return message;
+}
+
+void step_retire(struct step *step, struct arena arena)
+{
+    struct agent_effects *effects = step->effects;
+    *ARENA_APPEND(&effects->arena, effects->retired, effects->retired_count) = arena;
+}
+
+struct arena step_take_arena(const struct agent_event *event)
+{
+    struct arena taken = {0};
+
+    if (event->arena) {
+        taken = *event->arena;
+        *event->arena = (struct arena){0};
+    }
+    return taken;
+}
+
+static void say_hello(struct step *step)
+{
+    struct agent_core *core = step->core;
+    struct arena *arena = &step->effects->arena;
+    struct node_attempt *attempt;
+
+    core->welcomed = false;
+    core->speak_ms = NEVER;
+    if (!core->connected[AGENT_CONTROL_LINK] || !core->node.name)
+        return;
+    struct hello *hello = &step_send(step, AGENT_CONTROL_LINK, MSG_HELLO)->hello;
+    hello->node = core->node;
+    DL_FOREACH (core->attempts, attempt) {
+        *ARENA_APPEND(arena, hello->attempts, hello->attempt_count) =
+            node_attempt_describe(attempt, arena);
+        attempt->changed = false;
+    }
+    core->speak_ms = step->now_ms + RETRY_MS;
+}
+
+static void resend_output(struct step *step)
+{
+    struct node_attempt *attempt;
+
+    DL_FOREACH (step->core->attempts, attempt)
+        flows_resend(step, attempt);
+}
+
+static void be_welcomed(struct step *step, const struct welcome *welcome)
+{
+    struct agent_core *core = step->core;
+
+    if (!core->connected[AGENT_CONTROL_LINK] || !core->node.name)
+        return;
+    core->heartbeat_ms = welcome->heartbeat_ms > 0 ? welcome->heartbeat_ms : RETRY_MS;
+    core->speak_ms = step->now_ms + core->heartbeat_ms;
+    if (core->welcomed)
+        return;
+    core->welcomed = true;
+    step_emit(step, AGENT_ADMITTED, NULL, 0);
+    resend_output(step);
+}
+
+static void begin_exit(struct step *step)
+{
+    struct node_attempt *attempt;
+
+    if (step->core->exit_ms == NEVER)
+        step->core->exit_ms = step->now_ms + EXIT_WITHIN_MS;
+    DL_FOREACH (step->core->attempts, attempt)
+        node_attempt_stop(step, attempt, 0, (struct optional){0});
+}
+
+static void receive(struct step *step, const struct agent_event *event)
+{
+    struct agent_core *core = step->core;
+    const struct message *message = event->message;
+
+    if (message->type == MSG_OUTPUT_ACK) {
+        struct node_attempt *attempt = node_attempt_find(core, &message->output_chunk.id);
+        if (attempt)
+            flow_acknowledged(step, attempt, &message->output_chunk);
+    }
+    if (event->link != AGENT_CONTROL_LINK || !core->node.name)
+        return;
+
+    switch (message->type) {
+    case MSG_WELCOME:
+        be_welcomed(step, &message->welcome);
+        break;
+    case MSG_STRANGER:
+        if (core->welcomed)
+            say_hello(step);
+        break;
+    case MSG_ERROR:
+        step_emit(step, AGENT_REFUSED, NULL, 0)->text =
+            arena_strdup(&step->effects->arena, message->refusal.message);
+        if (!core->welcomed && core->speak_ms != NEVER)
+            core->speak_ms = step->now_ms + RETRY_REFUSED_MS;
+        break;
+    case MSG_PREPARE:
+    case MSG_START:
+    case MSG_STOP:
+    case MSG_RELEASE:
+        if (core->exit_ms == NEVER)
+            node_attempt_obey(step, event);
+        break;
+    case MSG_REMOVE:
+        core->removals++;
+        step_emit(step, AGENT_REMOVE, NULL, 0)->removal = message->removal;
+        break;
+    case MSG_RECHECK:
+        step_emit(step, AGENT_RECHECK, NULL, 0);
+        break;
+    case MSG_EXIT:
+        begin_exit(step);
+        break;
+    default:
+        break;
+    }
+}
+
+static void change_link(struct step *step, enum agent_link link, bool connected)
+{
+    step->core->connected[link] = connected;
+    if (link == AGENT_CONTROL_LINK)
+        say_hello(step);
+    else if (connected)
+        resend_output(step);
+}
+
+static void take_event(struct step *step, const struct agent_event *event)
+{
+    struct agent_core *core = step->core;
+    struct node_attempt *attempt;
+
+    switch (event->kind) {
+    case AGENT_TIMER:
+        break;
+    case AGENT_NODE:
+        step_retire(step, core->node_arena);
+        core->node_arena = step_take_arena(event);
+        core->node = *event->node;
+        core->interface = event->interface;
+        say_hello(step);
+        break;
+    case AGENT_ADOPTED:
+        node_attempt_adopt(step, event);
+        break;
+    case AGENT_CONNECTED:
+    case AGENT_DISCONNECTED:
+        change_link(step, event->link, event->kind == AGENT_CONNECTED);
+        break;
+    case AGENT_MESSAGE:
+        receive(step, event);
+        break;
+    case AGENT_REMOVED:
+        core->removals--;
+        if (core->connected[AGENT_CONTROL_LINK])
+            step_send(step, AGENT_CONTROL_LINK, MSG_REMOVED)->removal = event->removal;
+        break;
+    case AGENT_EXAMINED:
+        DL_FOREACH (core->attempts, attempt)
+            if (attempt->examination <= event->examination)
+                attempt->examined_ms = NEVER;
+        break;
+    default:
+        attempt = node_attempt_find(core, &event->id);
+        if (attempt)
+            node_attempt_learn(step, attempt, event);
+    }
+}
+
+void agent_step(struct agent_core *core, const struct agent_event *event,
+                struct agent_effects *effects)
+{
+    struct step step = {core, effects, event->now_ms};
+    struct node_attempt *attempt, *next;
+    bool busy = false;
+
+    take_event(&step, event);
+    DL_FOREACH_SAFE (core->attempts, attempt, next) {
+        node_attempt_settle(&step, attempt);
+        busy = busy || attempt->stage == STAGE_RUNNING;
+    }
+    if (core->speak_ms <= step.now_ms && core->welcomed) {
+        step_send(&step, AGENT_CONTROL_LINK, MSG_HEARTBEAT);
+        core->speak_ms = step.now_ms + core->heartbeat_ms;
+    } else if (core->speak_ms <= step.now_ms) {
+        say_hello(&step);
+    }
+    if (core->exit_ms != NEVER && ((!busy && !core->removals) || core->exit_ms <= step.now_ms))
+        step_emit(&step, AGENT_EXIT, NULL, 0);
+}
+
+static int64_t earlier(int64_t left, int64_t right)
+{
+    return left < right ? left : right;
+}
+
+int64_t agent_deadline(const struct agent_core *core)
+{
+    int64_t deadline = earlier(core->speak_ms, core->exit_ms);
+    const struct node_attempt *attempt;
+
+    DL_FOREACH (core->attempts, attempt)
+        deadline = earlier(earlier(deadline, earlier(attempt->chores_ms, attempt->examined_ms)),
+                           earlier(attempt->terminate_ms, attempt->kill_ms));
+    return deadline;
+}

@@ -1,0 +1,161 @@
+/* agent.h - every decision of an agent: state and an event in, effects out, and no I/O.
+ *
+ * The driver first gives an ADOPTED event, and a WORKER event for each of its workers, for every
+ * record that an earlier agent saved. Then it gives NODE, before which the agent says nothing.
+ * It performs effects in order, and answers those that name an event, at once or later. An answer
+ * about an attempt that has been discarded meanwhile is ignored.
+ */
+#pragma once
+
+#include "common/arena.h"
+#include "proto/message.h"
+
+enum {
+    /* Per stream: the most that one read should give, and the most that is unacknowledged. */
+    AGENT_CHUNK_BYTES = 128 * 1024,
+    AGENT_WINDOW_BYTES = 512 * 1024,
+};
+
+enum agent_link {
+    AGENT_CONTROL_LINK,
+    AGENT_OUTPUT_LINK,
+    AGENT_LINKS
+};
+
+/* What is saved before an attempt's first worker starts, and is enough to adopt it. */
+struct attempt_record {
+    struct prepare prepare;
+    struct start start;
+    const char *commit;
+    bool fenced; /* a device filter hides the node's other GPUs */
+    bool run_dir_unshared;
+};
+
+struct agent_outcome {
+    const char *error;
+    bool node_fault;
+    int64_t master_port, collective_port;
+    const char *commit;
+    bool fenced;
+};
+
+struct agent_sample {
+    struct progress_block block;
+    bool suspended;
+};
+
+enum agent_event_kind {
+    AGENT_TIMER,        /* agent_deadline has come */
+    AGENT_NODE,         /* node, interface: at the start, and when they change */
+    AGENT_ADOPTED,      /* record */
+    AGENT_CONNECTED,    /* link */
+    AGENT_DISCONNECTED, /* link */
+    AGENT_MESSAGE,      /* link, message */
+    AGENT_REMOVED,      /* removal */
+    AGENT_EXAMINED,     /* examination: the latest that is done, after any NODE that it led to */
+    /* These name an attempt by `id`. */
+    AGENT_PREPARED, /* outcome */
+    AGENT_SAVED,    /* outcome.error */
+    AGENT_LOOKED,   /* marked, superseded */
+    AGENT_SAMPLED,  /* samples, by local rank */
+    /* These also name a `worker`. */
+    AGENT_WORKER, /* status, as its shim has recorded it so far; shim_lives */
+    AGENT_SWEPT,  /* status.gone; or status.stuck_pid, as it goes on; or neither, if it failed */
+    AGENT_GREW,   /* stream */
+    AGENT_READ,   /* stream, offset as asked, skipped, bytes, length, more */
+};
+
+struct agent_event {
+    enum agent_event_kind kind;
+    int64_t now_ms; /* the steady clock */
+    /* Holds the node, the record or the message. The core empties it to keep what it holds. If it
+     * is NULL, those must outlive the core. All else need only outlive the effects. */
+    struct arena *arena;
+
+    const struct node_info *node;
+    const char *interface; /* that has the node's address; may be NULL */
+    const struct attempt_record *record;
+    enum agent_link link;
+    const struct message *message;
+    struct removal removal;
+    int64_t examination;
+
+    struct attempt_id id;
+    struct agent_outcome outcome;
+    bool marked;     /* the run directory has this attempt's mark */
+    bool superseded; /* it has a later attempt's */
+    const struct agent_sample *samples;
+
+    size_t worker; /* its local rank */
+    struct worker_status status;
+    bool shim_lives;
+    enum stream stream;
+    int64_t offset, skipped;
+    const char *bytes;
+    size_t length;
+    bool more; /* the read stopped short of the stream's end */
+};
+
+enum agent_effect_kind {
+    AGENT_SEND,     /* link, message */
+    AGENT_ADMITTED, /* the head has welcomed the node */
+    AGENT_REFUSED,  /* text: why it has not */
+    AGENT_REMOVE,   /* removal; answer REMOVED */
+    AGENT_RECHECK,  /* forget the GPUs' faults, and look again */
+    AGENT_EXAMINE,  /* examination: check the GPUs' health now; answer EXAMINED */
+    AGENT_EXIT,
+    /* These have an attempt's `record`. */
+    AGENT_PREPARE, /* answer PREPARED; rank 0's node leases ports and marks the run directory */
+    AGENT_LOOK,    /* at the run directory; answer LOOKED */
+    AGENT_SAVE,    /* the record; answer SAVED */
+    AGENT_SAMPLE,  /* answer SAMPLED */
+    AGENT_VACATE,  /* no process is left or will start: give up the leases and the cgroup */
+    AGENT_DISCARD, /* remove all that is left of the attempt */
+    /* These also name a `worker`. */
+    AGENT_LAUNCH, /* argv, environment, output_file; give WORKER and GREW as it goes */
+    AGENT_PRINT_STACK,
+    AGENT_TERMINATE,
+    AGENT_KILL,
+    AGENT_SWEEP, /* its shim is dead: end its tree; answer SWEPT */
+    AGENT_FETCH, /* stream, offset; answer READ */
+};
+
+struct agent_effect {
+    enum agent_effect_kind kind;
+    enum agent_link link;
+    const struct message *message;
+    const char *text;
+    struct removal removal;
+    int64_t examination;
+    const struct attempt_record *record;
+    size_t worker;
+    struct strings argv, environment;
+    const char *output_file;
+    enum stream stream;
+    int64_t offset;
+};
+
+/* Zero is empty. Steps append, so a driver may step again while it works through the items, which
+ * may then move. What they point to lasts until the effects of this or a later step are cleared. */
+struct agent_effects {
+    struct agent_effect *items;
+    size_t count;
+    struct arena arena;
+    struct arena *retired;
+    size_t retired_count;
+};
+
+struct agent_core;
+
+struct agent_core *agent_create(void);
+void agent_destroy(struct agent_core *core);
+void agent_step(struct agent_core *core, const struct agent_event *event,
+                struct agent_effects *effects);
+void agent_effects_clear(struct agent_effects *effects);
+/* When the core next wants TIMER; INT64_MAX for never. */
+int64_t agent_deadline(const struct agent_core *core);
+
+bool attempt_id_equal(const struct attempt_id *left, const struct attempt_id *right);
+/* The job's `output` pattern for one worker; NULL if it has none. */
+const char *agent_output_file(const struct prepare *prepare, const char *node, size_t worker,
+                              struct arena *arena);

@@ -1,0 +1,250 @@
+/* launch.c - each worker's command, environment and output file. */
+#include "daemon/core/agent/state.h"
+
+#include "common/buffer.h"
+#include "common/cleanup.h"
+#include "daemon/shim/contract.h"
+#include "proto/environment.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Entries that win over the job's own. One with no '=' only removes the job's. */
+struct overrides {
+    struct arena *arena;
+    struct strings job, entries;
+};
+
+static bool has_name(struct strings entries, const char *entry)
+{
+    size_t length = strcspn(entry, "=");
+
+    for (size_t i = 0; i < entries.count; i++)
+        if (strncmp(entries.items[i], entry, length) == 0 &&
+            (entries.items[i][length] == '=' || !entries.items[i][length]))
+            return true;
+    return false;
+}
+
+/* A NULL value unsets it. */
+static void set(struct overrides *own, const char *name, const char *value)
+{
+    const char *entry = value ? arena_printf(own->arena, "%s=%s", name, value) : name;
+    *ARENA_APPEND(own->arena, own->entries.items, own->entries.count) = entry;
+}
+
+static const char *decimal(struct overrides *own, int64_t number)
+{
+    return arena_printf(own->arena, "%" PRId64, number);
+}
+
+static void set_number(struct overrides *own, const char *name, int64_t number)
+{
+    set(own, name, decimal(own, number));
+}
+
+static void set_default(struct overrides *own, const char *name, const char *value)
+{
+    if (!has_name(own->job, name))
+        set(own, name, value);
+}
+
+const struct gpu_info *node_find_gpu(const struct node_info *node, const char *uuid)
+{
+    for (size_t i = 0; i < node->gpu_count; i++)
+        if (strcmp(node->gpus[i].uuid, uuid) == 0)
+            return &node->gpus[i];
+    return NULL;
+}
+
+static int64_t index_of(const struct node_info *node, const char *uuid)
+{
+    const struct gpu_info *gpu = node_find_gpu(node, uuid);
+    return gpu ? gpu->index : -1;
+}
+
+static size_t position_in(struct strings set, const char *uuid)
+{
+    size_t at = 0;
+
+    while (at < set.count && strcmp(set.items[at], uuid) != 0)
+        at++;
+    return at;
+}
+
+/* The job's GPUs on this node, each once: primaries by local rank, then peers. */
+static struct strings visible_gpus(const struct prepare *prepare, struct arena *arena)
+{
+    struct strings visible = {0};
+
+    for (int peers = 0; peers < 2; peers++)
+        for (size_t i = 0; i < prepare->worker_count; i++) {
+            struct strings gpus = prepare->workers[i].gpus;
+            for (size_t j = 0; j < gpus.count; j++)
+                if ((j > 0) == peers && position_in(visible, gpus.items[j]) == visible.count)
+                    *ARENA_APPEND(arena, visible.items, visible.count) = gpus.items[j];
+        }
+    return visible;
+}
+
+/* Behind a device filter, CUDA counts only the GPUs that are left. */
+static int64_t cuda_index(const struct node_info *node, struct strings visible, size_t at,
+                          bool fenced)
+{
+    int64_t index = index_of(node, visible.items[at]), before = 0;
+
+    for (size_t i = 0; i < visible.count; i++)
+        before += index_of(node, visible.items[i]) < index;
+    return fenced ? before : index;
+}
+
+static void set_gpus(struct overrides *own, const struct node_info *node,
+                     const struct attempt_record *record, struct strings visible, size_t worker)
+{
+    CLEANUP(buffer_free) struct buffer cuda = {0}, indices = {0}, devices = {0};
+    struct strings gpus = record->prepare.workers[worker].gpus;
+    bool by_index = record->prepare.spec.gpu_ids == GPU_IDS_INDEX;
+
+    for (size_t i = 0; i < visible.count; i++)
+        buffer_printf(&cuda, "%s%s", i ? "," : "",
+                      by_index ? decimal(own, cuda_index(node, visible, i, record->fenced))
+                               : visible.items[i]);
+    for (size_t i = 0; i < gpus.count; i++) {
+        buffer_printf(&indices, "%s%" PRId64, i ? "," : "", index_of(node, gpus.items[i]));
+        buffer_printf(&devices, "%s%zu", i ? "," : "", position_in(visible, gpus.items[i]));
+    }
+    set(own, "CUDA_VISIBLE_DEVICES", buffer_text(&cuda));
+    if (by_index)
+        set(own, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    set(own, ENV_GPUS, buffer_text(&indices));
+    set(own, ENV_DEVICES, buffer_text(&devices));
+    set(own, ENV_SIMULATED, node->simulated ? "1" : NULL);
+    /* Without it, each rank of an accelerate script would train alone, and say nothing. */
+    if (record->prepare.world_size > 1 && (node->simulated || !gpus.count))
+        set_default(own, "ACCELERATE_USE_CPU", "true");
+}
+
+static void set_torchrun(struct overrides *own, const struct attempt_record *record, size_t worker)
+{
+    const struct prepare *prepare = &record->prepare;
+    int64_t rank = prepare->workers[worker].rank, cpus = prepare->spec.scaling.cpus;
+    int64_t max_failures = prepare->spec.failure.max_failures;
+
+    set_number(own, "RANK", rank);
+    set_number(own, "LOCAL_RANK", (int64_t)worker);
+    set_number(own, "GROUP_RANK", prepare->node_rank);
+    set_number(own, "NODE_RANK", prepare->node_rank);
+    set_number(own, "ROLE_RANK", rank);
+    set(own, "ROLE_NAME", "default");
+    set_number(own, "WORLD_SIZE", prepare->world_size);
+    set_number(own, "LOCAL_WORLD_SIZE", (int64_t)prepare->worker_count);
+    set_number(own, "GROUP_WORLD_SIZE", prepare->num_nodes);
+    set_number(own, "ROLE_WORLD_SIZE", prepare->world_size);
+    set(own, "MASTER_ADDR", record->start.master_address);
+    set_number(own, "MASTER_PORT", record->start.master_port);
+    set_number(own, "TORCHELASTIC_RESTART_COUNT", prepare->id.attempt - 1);
+    set_number(own, "TORCHELASTIC_MAX_RESTARTS", max_failures < 0 ? INT32_MAX : max_failures);
+    set(own, "TORCHELASTIC_RUN_ID", prepare->id.uid);
+    set(own, "TORCHELASTIC_USE_AGENT_STORE", "False");
+    set(own, "TORCHELASTIC_ERROR_FILE",
+        arena_printf(own->arena, "%s/attempt-%" PRId64 "/error-%" PRId64 ".json", prepare->run_dir,
+                     prepare->id.attempt, rank));
+    set_default(own, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+    set_default(own, "PYTHONUNBUFFERED", "1");
+    if (cpus || prepare->worker_count > 1)
+        set_default(own, "OMP_NUM_THREADS", decimal(own, cpus < WHOLE ? 1 : cpus / WHOLE));
+}
+
+static void set_attempt(struct overrides *own, const struct agent_core *core,
+                        const struct attempt_record *record)
+{
+    const struct prepare *prepare = &record->prepare;
+
+    set_number(own, ENV_JOB_ID, prepare->id.job);
+    set(own, ENV_JOB_NAME, prepare->spec.name);
+    set_number(own, ENV_ATTEMPT, prepare->id.attempt);
+    set(own, ENV_NODE, core->node.name);
+    set_number(own, ENV_NUM_NODES, prepare->num_nodes);
+    set(own, ENV_RUN_DIR, prepare->run_dir);
+    set(own, ENV_RUN_DIR_UNSHARED, record->run_dir_unshared ? "1" : NULL);
+    set(own, ENV_CHECKPOINT, prepare->checkpoint);
+    set_number(own, ENV_COLLECTIVE_PORT, record->start.collective_port);
+    set(own, ENV_ATTEMPT_KEY, prepare->attempt_key);
+    set(own, "PWD", prepare->spec.workdir);
+    /* Gloo would go by the host's name, which often resolves to loopback. NCCL chooses well. */
+    set_default(own, "GLOO_SOCKET_IFNAME", core->interface);
+    /* These are in the spool, so the driver adds them. */
+    set(own, ENV_REPORTS, NULL);
+    set(own, ENV_PROGRESS, NULL);
+    set(own, ENV_MARKER, NULL);
+}
+
+static struct strings merge(const struct overrides *own)
+{
+    struct strings all = {
+        .items = arena_alloc(own->arena, own->job.count + own->entries.count, sizeof *all.items)};
+
+    for (size_t i = 0; i < own->job.count; i++)
+        if (!has_name(own->entries, own->job.items[i]))
+            all.items[all.count++] = own->job.items[i];
+    for (size_t i = 0; i < own->entries.count; i++)
+        if (strchr(own->entries.items[i], '='))
+            all.items[all.count++] = own->entries.items[i];
+    return all;
+}
+
+static struct strings command_of(const struct job_spec *spec, struct arena *arena)
+{
+    if (!spec->script)
+        return spec->argv;
+    const char **argv = arena_alloc(arena, 3, sizeof *argv);
+    argv[0] = "/bin/bash";
+    argv[1] = "-c";
+    argv[2] = spec->script;
+    return (struct strings){argv, 3};
+}
+
+const char *agent_output_file(const struct prepare *prepare, const char *node, size_t worker,
+                              struct arena *arena)
+{
+    CLEANUP(buffer_free) struct buffer path = {0};
+
+    if (!prepare->spec.output)
+        return NULL;
+    for (const char *at = prepare->spec.output; *at; at++) {
+        char code = *at == '%' && at[1] ? *++at : '\0';
+        if (code == 'j')
+            buffer_printf(&path, "%" PRId64, prepare->id.job);
+        else if (code == 'a')
+            buffer_printf(&path, "%" PRId64, prepare->id.attempt);
+        else if (code == 'r')
+            buffer_printf(&path, "%" PRId64, prepare->workers[worker].rank);
+        else if (code == 'n')
+            buffer_printf(&path, "%s", node);
+        else if (code == 'x')
+            buffer_printf(&path, "%s", prepare->spec.name ? prepare->spec.name : "job");
+        else
+            buffer_append(&path, at, 1);
+    }
+    return arena_strdup(arena, buffer_text(&path));
+}
+
+void launch_workers(struct step *step, const struct node_attempt *attempt)
+{
+    const struct attempt_record *record = &attempt->record;
+    const struct node_info *node = &step->core->node;
+    struct arena *arena = &step->effects->arena;
+    struct strings visible = visible_gpus(&record->prepare, arena);
+
+    for (size_t i = 0; i < record->prepare.worker_count; i++) {
+        struct overrides own = {.arena = arena, .job = record->prepare.spec.env};
+        struct agent_effect *effect = step_emit(step, AGENT_LAUNCH, attempt, i);
+
+        set_torchrun(&own, record, i);
+        set_attempt(&own, step->core, record);
+        set_gpus(&own, node, record, visible, i);
+        effect->environment = merge(&own);
+        effect->argv = command_of(&record->prepare.spec, arena);
+        effect->output_file = agent_output_file(&record->prepare, node->name, i, arena);
+    }
+}

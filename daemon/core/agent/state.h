@@ -1,0 +1,120 @@
+/* state.h - the inside of the agent's core, which its files share. */
+#pragma once
+
+#include "daemon/core/agent/agent.h"
+
+#define NEVER INT64_MAX
+
+enum {
+    /* How often anything that may have been lost is tried again. */
+    RETRY_MS = 1000,
+    CLOSED_REMEMBERED = 64,
+};
+
+/* One stream of one worker, on its way to the head. */
+struct flow {
+    int64_t sent, acknowledged;
+    int64_t heard_ms; /* when the head last answered, or the wait for it began */
+    bool unread;      /* the spool may hold bytes past `sent` */
+    bool backlog;     /* it is known to */
+    bool reading;
+};
+
+struct node_worker {
+    struct worker_status status;
+    struct flow flows[STREAM_COUNT];
+    bool orphaned, sweeping; /* its shim died before its tree */
+    int64_t marks, active_ms;
+    bool suspended;
+    int64_t suspended_since_ms;
+};
+
+enum stage {
+    STAGE_PREPARING,
+    STAGE_PREPARED,
+    STAGE_LOOKING, /* for rank 0's mark */
+    STAGE_SAVING,
+    STAGE_RUNNING,
+    STAGE_DRAINING, /* no process is left, but output may be */
+    STAGE_ENDED,
+};
+
+struct node_attempt {
+    struct node_attempt *prev, *next;
+    struct arena arena; /* holds all of it, itself included */
+    struct attempt_record record;
+    enum stage stage;
+    const char *error;
+    bool node_fault;
+    struct node_worker *workers;
+    bool changed; /* the head is owed its status */
+    bool stopping, released, looking;
+    int64_t terminate_ms, kill_ms, chores_ms; /* deadlines */
+    int64_t examination, examined_ms; /* of its GPUs, after a failure: which, and until when */
+};
+
+struct closed_attempt {
+    int64_t job, attempt;
+    char uid[40];
+};
+
+struct agent_core {
+    struct arena node_arena;
+    struct node_info node; /* its name is NULL until it is known */
+    const char *interface;
+    bool connected[AGENT_LINKS];
+    bool welcomed;
+    int64_t heartbeat_ms;
+    int64_t speak_ms; /* when HELLO or HEARTBEAT is next due */
+    int64_t exit_ms;  /* after EXIT, when to stop waiting for workers and removals */
+    int64_t removals, examinations;
+    struct node_attempt *attempts;
+    /* The last that the head closed, so that a late PREPARE and START cannot run one again. */
+    struct closed_attempt closed[CLOSED_REMEMBERED];
+    size_t closed_count;
+};
+
+/* One call of agent_step. */
+struct step {
+    struct agent_core *core;
+    struct agent_effects *effects;
+    int64_t now_ms;
+};
+
+/* agent.c */
+struct agent_effect *step_emit(struct step *step, enum agent_effect_kind kind,
+                               const struct node_attempt *attempt, size_t worker);
+struct message *step_send(struct step *step, enum agent_link link, enum message_type type);
+/* Free an arena once the effects no longer point into it. */
+void step_retire(struct step *step, struct arena arena);
+struct arena step_take_arena(const struct agent_event *event);
+
+/* attempt.c */
+struct node_attempt *node_attempt_find(const struct agent_core *core, const struct attempt_id *id);
+void node_attempt_obey(struct step *step, const struct agent_event *event);
+void node_attempt_adopt(struct step *step, const struct agent_event *event);
+void node_attempt_learn(struct step *step, struct node_attempt *attempt,
+                        const struct agent_event *event);
+void node_attempt_stop(struct step *step, struct node_attempt *attempt, int64_t grace_ms,
+                       struct optional stack_rank);
+/* Do what is due, tell the head what changed, and perhaps forget the attempt. */
+void node_attempt_settle(struct step *step, struct node_attempt *attempt);
+struct attempt_status node_attempt_describe(const struct node_attempt *attempt,
+                                            struct arena *arena);
+
+/* flow.c */
+void flow_grew(struct step *step, struct node_attempt *attempt, size_t worker, enum stream stream);
+void flow_read(struct step *step, struct node_attempt *attempt, const struct agent_event *event);
+void flow_acknowledged(struct step *step, struct node_attempt *attempt,
+                       const struct output_chunk *chunk);
+void flows_resend(struct step *step, struct node_attempt *attempt);
+void flows_probe(struct step *step, struct node_attempt *attempt);
+bool flows_are_delivered(const struct node_attempt *attempt);
+
+/* progress.c */
+void progress_report(struct step *step, struct node_attempt *attempt,
+                     const struct agent_sample *samples);
+
+/* launch.c */
+const struct gpu_info *node_find_gpu(const struct node_info *node, const char *uuid);
+void launch_workers(struct step *step, const struct node_attempt *attempt);

@@ -1,0 +1,87 @@
+/* contract.h - what an agent and traind-shim agree on. docs/workers.md describes the spool.
+ *
+ * The agent starts `traind-shim VERB` with a request on standard input, as facts (facts.h). `run`
+ * supervises a worker, and outlives the agent. The other verbs are errands that could block or
+ * that touch a user's files; they answer with facts on standard output.
+ *
+ * An agent always starts the shim of its own version, but adopts those of others. So the spool
+ * and the packets only gain names, and anything more raises SPOOL_FORMAT.
+ */
+#pragma once
+
+enum {
+    SPOOL_FORMAT = 1,
+    /* What `run` inherits: the socket that listens at SPOOL_SOCKET, and the attempt's leases. */
+    SHIM_LISTENER_FD = 3,
+    SHIM_LEASES_FD = 4,
+    /* A process that lasts this long after SIGKILL is reported. */
+    STUCK_AFTER_MS = 3000,
+};
+
+#define SHIM_NAME "traind-shim"
+
+/* In a worker's directory. The socket accepts connections exactly as long as the shim lives. */
+#define SPOOL_SOCKET "socket"
+#define SPOOL_STATUS "status"
+#define SPOOL_OUTPUT "output"
+#define SPOOL_REPORTS "reports"
+#define SPOOL_PROGRESS "progress"
+
+/* Its value names one worker, and finds that worker's processes if the shim is killed. */
+#define ENV_MARKER "TRAIND_WORKER"
+
+enum packet_kind {
+    /* To the shim. */
+    PACKET_TERMINATE = 'T',
+    PACKET_KILL = 'K',
+    PACKET_PRINT_STACK = 'S',
+    PACKET_EXEC = 'X', /* with enum exec_descriptor */
+    /* To the agent, which reads the status after any packet, since one may be dropped. */
+    PACKET_STATUS = 's',
+    PACKET_OUTPUT = 'o',
+    PACKET_TERMINAL = 't', /* with the master side of the worker's terminal */
+};
+
+enum exec_descriptor {
+    EXEC_STDIN,
+    EXEC_STDOUT,
+    EXEC_STDERR,
+    EXEC_REQUEST, /* facts: the command */
+    EXEC_RESULT,  /* gets facts when the command ends; closing it hangs the command up */
+    EXEC_DESCRIPTORS
+};
+
+/* The names of facts. In requests: */
+#define FACT_USER "user"
+#define FACT_WORKDIR "workdir"
+#define FACT_RUN_DIR "run_dir"
+#define FACT_ATTEMPT "attempt"
+#define FACT_UID "uid"
+#define FACT_FIRST_NODE "first_node"
+#define FACT_SPOOL "spool"
+#define FACT_ARGUMENT "argument"
+#define FACT_VARIABLE "variable"
+#define FACT_OUTPUT_FILE "output_file"
+#define FACT_OUTPUT_LIMIT "output_limit"
+#define FACT_PTY "pty"
+#define FACT_SHIM_CGROUP "shim_cgroup"
+#define FACT_CGROUP "cgroup"
+#define FACT_MARKER "marker"
+#define FACT_PATH "path"
+/* In answers: */
+#define FACT_ERROR "error"
+#define FACT_DONE "done"
+#define FACT_COMMIT "commit"
+#define FACT_MARKED "marked"
+#define FACT_SUPERSEDED "superseded"
+/* In a worker's status, beside FACT_ERROR: */
+#define FACT_PID "pid"
+#define FACT_START_TIME "start_time"
+#define FACT_BOOT_ID "boot_id"
+#define FACT_EXIT_CODE "exit_code"
+#define FACT_SIGNAL "signal"
+#define FACT_ENDED_US "ended_us"
+#define FACT_ASKED "asked"
+#define FACT_OUT_OF_MEMORY "out_of_memory"
+#define FACT_STUCK_PID "stuck_pid"
+#define FACT_GONE "gone"

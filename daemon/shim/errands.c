@@ -1,0 +1,161 @@
+/* errands.c - what the agent needs done in a user's directories, done as that user.
+ *
+ * Rank 0's node marks an attempt with the file RUN_DIR/attempt-N/.mark-UID. Other nodes tell from
+ * it that they see the same directory, and a node that is cut off, that it has been replaced.
+ */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+#include "common/text.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#define ATTEMPT_PREFIX "attempt-"
+
+static int become_requester(const struct buffer *request, struct error *err)
+{
+    static struct user user;
+
+    if (user_find(facts_text(request, FACT_USER), &user, err) < 0)
+        return error_result(err);
+    return user_become(&user, err);
+}
+
+static char *mark_path(const struct buffer *request, int64_t attempt)
+{
+    return xasprintf("%s/" ATTEMPT_PREFIX "%" PRId64 "/.mark-%s", facts_text(request, FACT_RUN_DIR),
+                     attempt, facts_text(request, FACT_UID));
+}
+
+static int make_run_dir(const struct buffer *request, struct error *err)
+{
+    CLEANUP(free_pointer) char *mark = mark_path(request, facts_number(request, FACT_ATTEMPT));
+    CLEANUP(free_pointer) char *attempt = xstrdup(mark);
+    CLEANUP(free_pointer) char *run_dir = xstrdup(facts_text(request, FACT_RUN_DIR));
+
+    if (directory_make(dirname(attempt), 0777, err) < 0) {
+        const char *storage = dirname(run_dir);
+        if (access(storage, F_OK) < 0 && (errno == ENOENT || errno == ENOTDIR))
+            return error_context(err, "the storage path '%s' does not exist on this node", storage);
+        return error_context(err, "the storage path '%s' cannot be written", storage);
+    }
+    if (!facts_number(request, FACT_FIRST_NODE))
+        return 0;
+    CLEANUP(close_fd) int fd = open(mark, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0666);
+    return fd < 0 ? error_sys(err, errno, "cannot write in the run directory '%s'", attempt) : 0;
+}
+
+/* Most jobs need not wait for git to say that it has nothing to say. */
+static bool is_in_repository(void)
+{
+    CLEANUP(free_pointer) char *directory = getcwd(NULL, 0);
+
+    for (char *end; directory && (end = strrchr(directory, '/')); *end = '\0') {
+        CLEANUP(free_pointer) char *path = xasprintf("%s/.git", directory);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The commit is a remark, so a git that is missing or slow only leaves it out. */
+static void add_commit(const struct buffer *request, struct buffer *answer)
+{
+    enum {
+        GIT_SECONDS = 2
+    };
+    static const char header[] = "# branch.oid ";
+    CLEANUP(buffer_free) struct buffer report = {0};
+    int ends[2], status = 1;
+
+    if (!is_in_repository() || pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    pid_t pid = fork();
+    if (pid == 0) {
+        dup2(ends[1], STDOUT_FILENO);
+        environ = facts_list(request, FACT_VARIABLE);
+        alarm(GIT_SECONDS);
+        execlp("git", "git", "--no-optional-locks", "-c", "core.fsmonitor=", "status",
+               "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no",
+               "--ignore-submodules=dirty", (char *)NULL);
+        _exit(1);
+    }
+    close(ends[1]);
+    facts_read(&report, ends[0]);
+    close(ends[0]);
+    if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0 ||
+        strncmp(buffer_text(&report), header, strlen(header)) != 0)
+        return;
+
+    const char *hash = report.data + strlen(header);
+    int length = (int)strspn(hash, "0123456789abcdef");
+    bool edited = strstr(hash, "\n1 ") || strstr(hash, "\n2 ") || strstr(hash, "\nu ");
+    CLEANUP(free_pointer) char *commit = xasprintf("%.*s%s", length, hash, edited ? "+" : "");
+    if (length)
+        facts_add(answer, FACT_COMMIT, commit);
+}
+
+int errand_prepare(const struct buffer *request, struct buffer *answer, struct error *err)
+{
+    const char *workdir = facts_text(request, FACT_WORKDIR);
+    CLEANUP(free_pointer) char **output_files = facts_list(request, FACT_OUTPUT_FILE);
+
+    if (become_requester(request, err) < 0)
+        return error_result(err);
+    if (chdir(workdir) < 0)
+        return errno == ENOENT
+                   ? error_set(err, ENOENT, "the workdir '%s' does not exist on this node", workdir)
+                   : error_sys(err, errno, "cannot enter the workdir '%s'", workdir);
+    if (make_run_dir(request, err) < 0)
+        return error_result(err);
+    for (char **path = output_files; *path; path++) {
+        CLEANUP(close_fd) int fd = output_file_open(*path, err);
+        if (fd < 0)
+            return fd;
+    }
+    if (facts_number(request, FACT_FIRST_NODE))
+        add_commit(request, answer);
+    return 0;
+}
+
+static bool is_marked(const struct buffer *request, int64_t attempt)
+{
+    CLEANUP(free_pointer) char *mark = mark_path(request, attempt);
+    return access(mark, F_OK) == 0;
+}
+
+int errand_look(const struct buffer *request, struct buffer *answer, struct error *err)
+{
+    const char *run_dir = facts_text(request, FACT_RUN_DIR);
+    int64_t ours = facts_number(request, FACT_ATTEMPT), other;
+
+    if (become_requester(request, err) < 0)
+        return error_result(err);
+    facts_add_number(answer, FACT_MARKED, is_marked(request, ours));
+    DIR *directory = opendir(run_dir);
+    if (!directory)
+        return error_sys(err, errno, "cannot read the run directory '%s'", run_dir);
+    for (struct dirent *entry; (entry = readdir(directory));)
+        if (strncmp(entry->d_name, ATTEMPT_PREFIX, strlen(ATTEMPT_PREFIX)) == 0 &&
+            text_to_integer(entry->d_name + strlen(ATTEMPT_PREFIX), ours + 1, INT64_MAX, &other) &&
+            is_marked(request, other))
+            facts_add_number(answer, FACT_SUPERSEDED, 1);
+    closedir(directory);
+    return 0;
+}
+
+int errand_remove(const struct buffer *request, struct buffer *answer, struct error *err)
+{
+    (void)answer;
+    if (facts_text(request, FACT_USER) && become_requester(request, err) < 0)
+        return error_result(err);
+    return directory_remove(facts_text(request, FACT_PATH), err);
+}

@@ -1,0 +1,69 @@
+/* leaf.c - start, end and ask about the processes of one cgroup, which the agent has made. */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+static int write_control(const char *path, const char *name, const char *text)
+{
+    CLEANUP(free_pointer) char *file = xasprintf("%s/%s", path, name);
+    CLEANUP(close_fd) int fd = open(file, O_WRONLY | O_CLOEXEC);
+
+    return fd < 0 ? -errno : file_write_all(fd, text, strlen(text));
+}
+
+pid_t leaf_fork(const char *path)
+{
+    if (!path)
+        return fork();
+
+    CLEANUP(close_fd) int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return -1;
+    /* Being born there is fifty times quicker than moving, but containers forbid clone3. */
+    struct clone_args birth = {
+        .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)directory};
+    pid_t pid = (pid_t)syscall(SYS_clone3, &birth, sizeof birth);
+    if (pid >= 0 || (errno != ENOSYS && errno != E2BIG))
+        return pid;
+    pid = fork();
+    if (pid == 0 && write_control(path, "cgroup.procs", "0") < 0)
+        _exit(126);
+    return pid;
+}
+
+void leaf_kill(const char *path)
+{
+    if (path)
+        write_control(path, "cgroup.kill", "1");
+}
+
+static bool counts_any(const char *path, const char *name, const char *key)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    struct error ignored;
+
+    if (!path)
+        return false;
+    CLEANUP(free_pointer) char *file = xasprintf("%s/%s", path, name);
+    file_read(file, 4096, &text, &ignored);
+    const char *line = strstr(buffer_text(&text), key);
+    return line && line[strlen(key)] != '0';
+}
+
+bool leaf_is_populated(const char *path)
+{
+    return counts_any(path, "cgroup.events", "populated ");
+}
+
+bool leaf_ran_out_of_memory(const char *path)
+{
+    return counts_any(path, "memory.events", "oom_kill ");
+}

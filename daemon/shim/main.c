@@ -1,0 +1,51 @@
+/* main.c - traind-shim: a worker's parent, and the agent's hands. See contract.h. */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+static const struct {
+    const char *verb;
+    errand *run;
+} errands[] = {
+    {"prepare", errand_prepare},
+    {"look", errand_look},
+    {"remove", errand_remove},
+    {"sweep", errand_sweep},
+};
+
+static int answer_errand(errand *run, const struct buffer *request)
+{
+    CLEANUP(buffer_free) struct buffer answer = {0};
+    struct error err;
+
+    closefrom(STDERR_FILENO + 1);
+    if (run(request, &answer, &err) < 0)
+        facts_add(&answer, FACT_ERROR, err.message);
+    facts_add_number(&answer, FACT_DONE, 1);
+    return file_write_all(STDOUT_FILENO, answer.data, answer.length) < 0;
+}
+
+int main(int argc, char **argv)
+{
+    CLEANUP(buffer_free) struct buffer request = {0};
+    const char *verb = argc > 1 ? argv[1] : "";
+
+    /* The agent starts it through a descriptor, whose number would otherwise be its name. */
+    prctl(PR_SET_NAME, SHIM_NAME);
+    if (strcmp(verb, "--version") == 0)
+        return puts(SHIM_NAME " " TRAIND_VERSION) < 0;
+    if (strcmp(verb, "run") == 0 && facts_read(&request, STDIN_FILENO) == 0 && request.length)
+        return supervise(&request);
+    for (size_t i = 0; i < COUNT_OF(errands); i++)
+        if (strcmp(verb, errands[i].verb) == 0 && facts_read(&request, STDIN_FILENO) == 0 &&
+            request.length)
+            return answer_errand(errands[i].run, &request);
+    fputs(SHIM_NAME " is the parent of one worker. Only `traind agent` starts it.\n", stderr);
+    return strcmp(verb, "--help") == 0 ? 0 : 2;
+}

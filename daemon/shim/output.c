@@ -1,0 +1,148 @@
+/* output.c - from a worker's pipe or terminal to the spool, and to the job's `output` file.
+ *
+ * That file is the user's, so a copier process opens and writes it as the user. A slow copier
+ * slows the worker, as `tee` would, but never the shim. If it fails, it says why, and that goes
+ * into the spool.
+ */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum {
+    FINISH_WITHIN_MS = 5000
+};
+
+int output_file_open(const char *path, struct error *err)
+{
+    CLEANUP(free_pointer) char *copy = xstrdup(path);
+
+    if (directory_make(dirname(copy), 0777, err) < 0)
+        return error_context(err, "cannot write the output file '%s'", path);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666);
+    return fd < 0 ? error_sys(err, errno, "cannot write the output file '%s'", path) : fd;
+}
+
+static int copy_to_file(struct output *output, const struct user *user, const char *path,
+                        struct error *err)
+{
+    int fd = user_become(user, err) < 0 ? -1 : output_file_open(path, err);
+
+    if (fd < 0)
+        return error_result(err);
+    for (ssize_t got; (got = read(STDIN_FILENO, output->block, sizeof output->block)) > 0;)
+        if (file_write_all(fd, output->block, (size_t)got) < 0)
+            return error_sys(err, errno, "cannot write the output file '%s'", path);
+    return close(fd) < 0 ? error_sys(err, errno, "cannot write the output file '%s'", path) : 0;
+}
+
+int output_start_copier(struct output *output, const struct user *user, const char *path,
+                        struct error *err)
+{
+    int pair[2], status = 1;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_sys(err, errno, "cannot make a socket");
+    pid_t pid = fork();
+    if (pid == 0) {
+        dup2(pair[1], STDIN_FILENO);
+        closefrom(STDERR_FILENO + 1);
+        pid = chdir("/") < 0 ? -1 : fork();
+        if (pid == 0 && copy_to_file(output, user, path, err) < 0)
+            dprintf(STDIN_FILENO, "\ntraind: %s\n", err->message);
+        _exit(pid < 0);
+    }
+    close(pair[1]);
+    output->copier = pair[0];
+    if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0)
+        return error_set(err, EAGAIN, "cannot start a process to write '%s'", path);
+    return 0;
+}
+
+/* On a full disk the bytes are dropped: training matters more than its log. */
+static void spool(struct output *output, size_t length)
+{
+    struct error ignored;
+
+    if (capped_log_write(output->log, output->offset, output->block, length, &ignored) == 0)
+        output->offset += (int64_t)length;
+    else
+        output->offset = capped_log_size(output->log);
+}
+
+static void close_copier(struct output *output)
+{
+    ssize_t got = recv(output->copier, output->block, sizeof output->block, MSG_DONTWAIT);
+
+    if (got > 0)
+        spool(output, (size_t)got);
+    close_fd(&output->copier);
+}
+
+static bool copier_is_behind(const struct output *output)
+{
+    return output->copier >= 0 && output->copied < output->length;
+}
+
+struct pollfd output_awaits(const struct output *output)
+{
+    if (copier_is_behind(output))
+        return (struct pollfd){.fd = output->copier, .events = POLLOUT};
+    return (struct pollfd){.fd = output->source, .events = POLLIN};
+}
+
+bool output_advance(struct output *output)
+{
+    int64_t before = output->offset;
+
+    if (!copier_is_behind(output)) {
+        ssize_t got = read(output->source, output->block, sizeof output->block);
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            output->source = -1;
+        output->copied = 0;
+        output->length = got > 0 ? (size_t)got : 0;
+        spool(output, output->length);
+    }
+    if (copier_is_behind(output)) {
+        ssize_t sent = send(output->copier, output->block + output->copied,
+                            output->length - output->copied, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent >= 0)
+            output->copied += (size_t)sent;
+        else if (errno != EAGAIN)
+            close_copier(output);
+    }
+    return output->offset != before;
+}
+
+void output_finish(struct output *output)
+{
+    /* A process outside the tree may hold the pipe, so its end is not waited for. */
+    int64_t deadline = 0;
+
+    do {
+        while (copier_is_behind(output)) {
+            struct pollfd copier = output_awaits(output);
+            if (poll(&copier, 1, FINISH_WITHIN_MS) <= 0)
+                close_copier(output);
+            else
+                output_advance(output);
+        }
+        output_advance(output);
+        if (!deadline)
+            deadline = clock_steady_ms() + 2 * FINISH_WITHIN_MS;
+    } while (output->length && clock_steady_ms() < deadline);
+
+    if (output->copier >= 0) {
+        shutdown(output->copier, SHUT_WR);
+        poll(&(struct pollfd){.fd = output->copier, .events = POLLIN}, 1, FINISH_WITHIN_MS);
+        close_copier(output);
+    }
+}

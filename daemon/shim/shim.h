@@ -1,0 +1,84 @@
+/* shim.h - the parts of traind-shim. */
+#pragma once
+
+#include "common/capped_log.h"
+#include "daemon/shim/contract.h"
+#include "daemon/shim/facts.h"
+#include "daemon/shim/packet.h"
+
+#include <poll.h>
+#include <stdbool.h>
+
+/* user.c */
+
+struct user {
+    uid_t uid;
+    gid_t gid;
+    char *name; /* NULL if it is the user that we already are */
+};
+
+int user_find(const char *name, struct user *user, struct error *err);
+/* For good, with the user's groups. */
+int user_become(const struct user *user, struct error *err);
+
+/* leaf.c: a worker's cgroup. A NULL path is no cgroup. */
+
+/* Like fork, with the child in the cgroup. */
+pid_t leaf_fork(const char *path);
+void leaf_kill(const char *path);
+bool leaf_is_populated(const char *path);
+bool leaf_ran_out_of_memory(const char *path);
+
+/* spawn.c */
+
+struct command {
+    const struct user *user;
+    const char *workdir;
+    char **argv, **environment;
+    int stdio[3];
+    bool pty;
+};
+
+struct child {
+    pid_t pid;
+    int failure; /* once it has ended, holds why it could not start */
+};
+
+/* Start a command in a session of its own, without waiting for its exec. */
+int command_start(const struct command *command, const char *cgroup, struct child *child,
+                  struct error *err);
+/* Add the exit code, the signal and any error of a child that ended with this wait status. */
+void child_describe_end(struct child *child, int status, struct buffer *facts);
+/* Add the same for a command that never had a process. */
+void command_describe_failure(const struct error *err, struct buffer *facts);
+/* Serve PACKET_EXEC, in a child. */
+void command_start_beside(const struct command *worker, const char *cgroup,
+                          const struct packet *packet);
+
+/* output.c */
+
+struct output {
+    int source; /* -1 once it has ended */
+    struct capped_log log;
+    int64_t offset;
+    int copier; /* to the process that writes the job's `output` file; or -1 */
+    size_t copied, length;
+    char block[64 * 1024];
+};
+
+int output_file_open(const char *path, struct error *err);
+/* Call it before becoming a subreaper, so that the copier is no part of the worker's tree. */
+int output_start_copier(struct output *output, const struct user *user, const char *path,
+                        struct error *err);
+struct pollfd output_awaits(const struct output *output);
+/* Move what can be moved without blocking; true if the spool grew. */
+bool output_advance(struct output *output);
+/* Take what the ended tree left behind. */
+void output_finish(struct output *output);
+
+/* The verbs. An errand's answer is written for it, with its error if it fails. */
+
+int supervise(const struct buffer *request);
+
+typedef int errand(const struct buffer *request, struct buffer *answer, struct error *err);
+errand errand_prepare, errand_look, errand_remove, errand_sweep;

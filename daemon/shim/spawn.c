@@ -1,0 +1,191 @@
+/* spawn.c - start a user's command, with nothing inherited by accident from the daemon. */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+/* As a shell exits. */
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNALLED = 128
+};
+
+static void reset_inheritance(void)
+{
+    static const int raised[] = {RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_NPROC};
+    CLEANUP(close_fd) int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    sigset_t none;
+
+    file_write_all(score, "0", 1);
+    for (size_t i = 0; i < COUNT_OF(raised); i++) {
+        struct rlimit limit;
+        if (getrlimit(raised[i], &limit) == 0)
+            setrlimit(raised[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    }
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* Returns only if it fails, with the exit code. */
+static int become_command(const struct command *command, struct error *err)
+{
+    const char *program = command->argv[0] ? command->argv[0] : "";
+
+    setsid();
+    for (int fd = 0; fd < 3; fd++)
+        dup2(command->stdio[fd], fd);
+    if (command->pty)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    reset_inheritance();
+    if (user_become(command->user, err) < 0)
+        return EXIT_CANNOT_RUN;
+    if (chdir(command->workdir) < 0) {
+        error_fill_sys(err, errno, "cannot enter the workdir '%s'", command->workdir);
+        return EXIT_CANNOT_RUN;
+    }
+    environ = command->environment;
+    execvp(program, command->argv);
+
+    int code = errno;
+    if (code == ENOENT && !strchr(program, '/'))
+        error_fill(err, code, "the command '%s' was not found on the job's PATH", program);
+    else if (code == ENOENT && access(program, F_OK) == 0)
+        error_fill(err, code,
+                   "cannot run '%s': the interpreter on its first line does not exist (Windows "
+                   "line ends can cause this)",
+                   program);
+    else
+        error_fill_sys(err, code, "cannot run '%s'", program);
+    return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+/* So that the command can reopen /dev/stdout. /dev/null stays root's. */
+static void give_stdio_to_user(const struct command *command)
+{
+    struct stat file;
+
+    for (int fd = 0; fd < 3 && command->user->name; fd++)
+        if (fstat(command->stdio[fd], &file) == 0 && (command->pty || S_ISFIFO(file.st_mode)))
+            (void)!fchown(command->stdio[fd], command->user->uid, (gid_t)-1);
+}
+
+int command_start(const struct command *command, const char *cgroup, struct child *child,
+                  struct error *err)
+{
+    int failure[2];
+
+    if (pipe2(failure, O_CLOEXEC | O_NONBLOCK) < 0)
+        return error_sys(err, errno, "cannot make a pipe");
+    give_stdio_to_user(command);
+    *child = (struct child){.pid = leaf_fork(cgroup), .failure = failure[0]};
+    if (child->pid == 0) {
+        int code = become_command(command, err);
+        file_write_all(failure[1], err->message, strlen(err->message));
+        _exit(code);
+    }
+    close_fd(&failure[1]);
+    return child->pid < 0 ? error_sys(err, errno, "cannot start a process") : 0;
+}
+
+void child_describe_end(struct child *child, int status, struct buffer *facts)
+{
+    char reason[sizeof(struct error)] = "";
+    int number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+
+    if (read(child->failure, reason, sizeof reason - 1) > 0)
+        facts_add(facts, FACT_ERROR, reason);
+    close_fd(&child->failure);
+    facts_add_number(facts, FACT_SIGNAL, number);
+    facts_add_number(facts, FACT_EXIT_CODE, number ? EXIT_SIGNALLED + number : WEXITSTATUS(status));
+}
+
+void command_describe_failure(const struct error *err, struct buffer *facts)
+{
+    facts_add(facts, FACT_ERROR, err->message);
+    facts_add_number(facts, FACT_EXIT_CODE, EXIT_CANNOT_RUN);
+}
+
+/* Gives the wait status. SIGCHLD is blocked, as everywhere in a shim. */
+static int wait_or_hang_up(pid_t pid, int result)
+{
+    enum {
+        HANG_UP_MS = 2000
+    };
+    struct signalfd_siginfo taken;
+    sigset_t children;
+    int status = 0;
+
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    struct pollfd fds[] = {{.fd = signalfd(-1, &children, SFD_NONBLOCK), .events = POLLIN},
+                           {.fd = result, .events = POLLIN}};
+    while (waitpid(pid, &status, WNOHANG) == 0) {
+        if (poll(fds, 2, fds[1].fd < 0 ? HANG_UP_MS : -1) == 0)
+            kill(-pid, SIGKILL);
+        (void)!read(fds[0].fd, &taken, sizeof taken);
+        if (fds[1].revents) {
+            kill(-pid, SIGHUP);
+            fds[1].fd = -1;
+        }
+    }
+    return status;
+}
+
+/* The worker's environment, with the request's variable in place of any of that name. */
+static char **environment_beside(const struct command *worker, const struct buffer *request)
+{
+    const char *variable = facts_text(request, FACT_VARIABLE);
+
+    environ = worker->environment;
+    if (variable)
+        putenv((char *)variable);
+    return environ;
+}
+
+void command_start_beside(const struct command *worker, const char *cgroup,
+                          const struct packet *packet)
+{
+    enum {
+        RESULT_FD = 3
+    };
+    struct buffer request = {0}, result = {0};
+    struct child child;
+    struct error err;
+
+    if (packet->fd_count != EXEC_DESCRIPTORS || fork() != 0)
+        return;
+    facts_read(&request, packet->fds[EXEC_REQUEST]);
+    /* The shim's own socket must close when the shim dies. */
+    for (int fd = 0; fd < 3; fd++)
+        dup2(packet->fds[fd], fd);
+    dup3(packet->fds[EXEC_RESULT], RESULT_FD, O_CLOEXEC);
+    closefrom(RESULT_FD + 1);
+
+    struct command command = {.user = worker->user,
+                              .workdir = worker->workdir,
+                              .argv = facts_list(&request, FACT_ARGUMENT),
+                              .environment = environment_beside(worker, &request),
+                              .stdio = {0, 1, 2},
+                              .pty = facts_number(&request, FACT_PTY)};
+    if (command_start(&command, cgroup, &child, &err) < 0) {
+        command_describe_failure(&err, &result);
+    } else {
+        for (int fd = 0; fd < 3; fd++)
+            close(fd);
+        child_describe_end(&child, wait_or_hang_up(child.pid, RESULT_FD), &result);
+    }
+    _exit(file_write_all(RESULT_FD, result.data, result.length) < 0);
+}

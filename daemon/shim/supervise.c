@@ -1,0 +1,325 @@
+/* supervise.c - be the parent of one worker until its whole tree is gone.
+ *
+ * The shim appends to the status file when the worker starts, when it exits, and when the last
+ * process of its tree is gone and all output is spooled. Each is one small write into the file's
+ * first block, so it is whole, and works on a full disk. Nothing is flushed: a crash of the machine
+ * ends the worker too, and a missing exit is never taken for success.
+ *
+ * An agent may come and go meanwhile. A dead shim with no exit in its status is a lost worker.
+ */
+#include "daemon/shim/shim.h"
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/file.h"
+#include "common/memory.h"
+#include "daemon/shim/process.h"
+#include "proto/progress.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+enum {
+    RECHECK_MS = 50,
+    RECHECK_STUCK_MS = 500
+};
+
+struct shim {
+    struct user user;
+    struct command command;
+    const char *cgroup;
+    struct child worker;
+    struct output output;
+    int status, signals, agent, terminal;
+    bool news; /* the agent has not been told of the last entry in the status */
+    bool asked, exited;
+    struct processes programs; /* that were asked to stop, and have until the kill to do so */
+    int64_t killed_ms;         /* 0 until the tree is to be killed */
+    pid_t stuck;
+};
+
+static void record(struct shim *shim, struct buffer *facts)
+{
+    file_write_all(shim->status, facts->data, facts->length);
+    buffer_free(facts);
+    shim->news = true;
+}
+
+static void record_number(struct shim *shim, const char *name, int64_t number)
+{
+    struct buffer facts = {0};
+
+    facts_add_number(&facts, name, number);
+    record(shim, &facts);
+}
+
+static void record_exit(struct shim *shim, struct buffer *facts)
+{
+    bool failed = facts_number(facts, FACT_EXIT_CODE) != 0;
+
+    facts_add_number(facts, FACT_ASKED, shim->asked);
+    facts_add_number(facts, FACT_OUT_OF_MEMORY, failed && leaf_ran_out_of_memory(shim->cgroup));
+    facts_add_number(facts, FACT_ENDED_US, clock_read_ns(CLOCK_REALTIME) / 1000);
+    record(shim, facts);
+    shim->exited = true;
+}
+
+/* Whether any of the tree is left. */
+static bool reap(struct shim *shim)
+{
+    pid_t pid;
+
+    for (int status; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+        struct buffer facts = {0};
+        if (pid != shim->worker.pid || shim->exited)
+            continue;
+        child_describe_end(&shim->worker, status, &facts);
+        record_exit(shim, &facts);
+    }
+    return pid == 0;
+}
+
+static void terminate(struct shim *shim)
+{
+    if (shim->asked || shim->exited)
+        return;
+    shim->asked = true;
+    processes_add_programs(&shim->programs, shim->worker.pid);
+    for (size_t i = 0; i < shim->programs.count; i++) {
+        const struct process *program = &shim->programs.items[i];
+        /* Ending the `tee` of a pipeline would break the program while it saves. */
+        if (i == 0 || strcmp(program->name, "tee") != 0)
+            process_signal(program, SIGTERM);
+        process_signal(program, SIGCONT);
+    }
+}
+
+static bool is_our_child(const struct process *process, const void *context)
+{
+    (void)context;
+    return process->parent == getpid();
+}
+
+static void kill_tree(struct shim *shim)
+{
+    CLEANUP(processes_free) struct processes tree = {0};
+
+    if (!shim->killed_ms)
+        shim->killed_ms = clock_steady_ms();
+    leaf_kill(shim->cgroup);
+    processes_add_families(&tree, is_our_child, NULL);
+    processes_kill(&tree);
+    if (tree.count && !shim->stuck && clock_steady_ms() - shim->killed_ms > STUCK_AFTER_MS) {
+        shim->stuck = tree.items[0].pid;
+        record_number(shim, FACT_STUCK_PID, shim->stuck);
+    }
+}
+
+static bool is_in_worker(const struct process *process, const void *context)
+{
+    return process->pid == ((const struct shim *)context)->worker.pid;
+}
+
+/* The worker names the process, so only one of its own is believed. */
+static void print_stack(const struct shim *shim)
+{
+    CLEANUP(close_fd) int fd = open(SPOOL_PROGRESS, O_RDONLY | O_CLOEXEC);
+    struct progress_block block;
+    struct process process;
+
+    if (fd < 0 || read(fd, &block, sizeof block) != sizeof block || shim->exited ||
+        !process_read((pid_t)block.stack_pid, &process) ||
+        !process_descends(process.pid, is_in_worker, shim))
+        return;
+    process_signal(&process, (int)block.stack_signal);
+    process_signal(&process, SIGCONT);
+}
+
+static void obey_agent(struct shim *shim)
+{
+    struct packet packet;
+    int result = packet_receive(shim->agent, &packet);
+
+    if (result == -EPIPE)
+        close_fd(&shim->agent);
+    if (packet.kind == PACKET_TERMINATE)
+        terminate(shim);
+    if (packet.kind == PACKET_KILL) {
+        shim->asked = true;
+        kill_tree(shim);
+    }
+    if (packet.kind == PACKET_PRINT_STACK)
+        print_stack(shim);
+    if (packet.kind == PACKET_EXEC && !shim->exited && !shim->killed_ms)
+        command_start_beside(&shim->command, shim->cgroup, &packet);
+    packet_close(&packet);
+}
+
+static void accept_agent(struct shim *shim)
+{
+    int agent = accept4(SHIM_LISTENER_FD, NULL, NULL, SOCK_CLOEXEC);
+
+    if (agent < 0)
+        return;
+    close_fd(&shim->agent);
+    shim->agent = agent;
+    if (shim->terminal >= 0)
+        packet_send(agent, (struct packet){PACKET_TERMINAL, 1, {shim->terminal}});
+    shim->news = true;
+}
+
+static int recheck_after_ms(const struct shim *shim)
+{
+    if (shim->stuck)
+        return RECHECK_STUCK_MS;
+    return shim->exited || shim->killed_ms ? RECHECK_MS : -1;
+}
+
+static void watch_tree(struct shim *shim)
+{
+    for (;;) {
+        struct pollfd fds[] = {{.fd = shim->signals, .events = POLLIN},
+                               {.fd = shim->agent, .events = POLLIN},
+                               {.fd = SHIM_LISTENER_FD, .events = POLLIN},
+                               output_awaits(&shim->output)};
+        struct signalfd_siginfo taken = {0};
+
+        if (shim->news)
+            packet_send(shim->agent, (struct packet){.kind = PACKET_STATUS});
+        shim->news = false;
+        poll(fds, COUNT_OF(fds), recheck_after_ms(shim));
+        if (fds[0].revents)
+            (void)!read(shim->signals, &taken, sizeof taken);
+        /* First, so that a worker that has already exited does not count as asked. */
+        if (!reap(shim))
+            return;
+        if (taken.ssi_signo == SIGTERM)
+            terminate(shim);
+        if (fds[1].revents)
+            obey_agent(shim);
+        else if (fds[2].revents)
+            accept_agent(shim);
+        if (fds[3].revents && output_advance(&shim->output))
+            packet_send(shim->agent, (struct packet){.kind = PACKET_OUTPUT});
+
+        /* A shell dies of SIGTERM at once, while its program may still be saving. */
+        if (shim->exited)
+            processes_drop_ended(&shim->programs);
+        if (shim->killed_ms || (shim->exited && !shim->programs.count))
+            kill_tree(shim);
+    }
+}
+
+static int open_stdio(struct shim *shim, struct error *err)
+{
+    int *stdio = shim->command.stdio, ends[2];
+
+    if (shim->command.pty) {
+        shim->output.source = shim->terminal = terminal_pair(&stdio[0]);
+        stdio[1] = stdio[2] = stdio[0];
+        return shim->terminal < 0 ? error_sys(err, -shim->terminal, "cannot open a terminal") : 0;
+    }
+    stdio[0] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (stdio[0] < 0 || pipe2(ends, O_CLOEXEC) < 0 || fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0)
+        return error_sys(err, errno, "cannot make a pipe");
+    shim->output.source = ends[0];
+    stdio[1] = stdio[2] = ends[1];
+    return 0;
+}
+
+/* The shim keeps the worker's end of its output open, so a worker may close and reopen it. */
+static int start_worker(struct shim *shim, const struct buffer *request, struct error *err)
+{
+    const char *output_file = facts_text(request, FACT_OUTPUT_FILE);
+    struct buffer facts = {0};
+    struct process worker = {0};
+
+    if (user_find(facts_text(request, FACT_USER), &shim->user, err) < 0)
+        return error_result(err);
+    /* The directory stays the agent's, so the user can write these but not replace them. */
+    if (shim->user.name && (chown(SPOOL_REPORTS, shim->user.uid, shim->user.gid) < 0 ||
+                            chown(SPOOL_PROGRESS, shim->user.uid, shim->user.gid) < 0))
+        return error_sys(err, errno, "cannot give the worker its files in the spool");
+    if (output_file && output_start_copier(&shim->output, &shim->user, output_file, err) < 0)
+        return error_result(err);
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return error_sys(err, errno, "cannot become the reaper of the worker's processes");
+    if (open_stdio(shim, err) < 0 ||
+        command_start(&shim->command, shim->cgroup, &shim->worker, err) < 0)
+        return error_result(err);
+    accept_agent(shim);
+
+    process_read(shim->worker.pid, &worker);
+    facts_add(&facts, FACT_BOOT_ID, process_boot_id());
+    facts_add_number(&facts, FACT_START_TIME, worker.start_time);
+    facts_add_number(&facts, FACT_PID, shim->worker.pid);
+    record(shim, &facts);
+    return 0;
+}
+
+/* So that stopping the agent's service does not reach the shim. */
+static int leave_agent(const char *cgroup, struct error *err)
+{
+    pid_t pid = cgroup ? leaf_fork(cgroup) : 0;
+
+    if (pid > 0)
+        _exit(0);
+    return pid < 0 ? error_sys(err, errno, "cannot enter the cgroup '%s'", cgroup) : 0;
+}
+
+static int take_signals(void)
+{
+    sigset_t taken;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigemptyset(&taken);
+    sigaddset(&taken, SIGCHLD);
+    sigaddset(&taken, SIGTERM);
+    sigprocmask(SIG_BLOCK, &taken, NULL);
+    return signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+int supervise(const struct buffer *request)
+{
+    static struct shim shim = {.agent = -1, .terminal = -1, .output = {.source = -1, .copier = -1}};
+    const char *spool = facts_text(request, FACT_SPOOL);
+    struct buffer failure = {0};
+    struct error err;
+
+    closefrom(SHIM_LEASES_FD + 1);
+    fcntl(SHIM_LISTENER_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(SHIM_LEASES_FD, F_SETFD, FD_CLOEXEC);
+    if (!spool || chdir(spool) < 0)
+        return EXIT_FAILURE;
+    shim.status = open(SPOOL_STATUS, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+    shim.signals = take_signals();
+    if (shim.status < 0 || shim.signals < 0)
+        return EXIT_FAILURE;
+
+    shim.cgroup = facts_text(request, FACT_CGROUP);
+    shim.output.log = (struct capped_log){SPOOL_OUTPUT, facts_number(request, FACT_OUTPUT_LIMIT)};
+    shim.command = (struct command){.user = &shim.user,
+                                    .workdir = facts_text(request, FACT_WORKDIR),
+                                    .argv = facts_list(request, FACT_ARGUMENT),
+                                    .environment = facts_list(request, FACT_VARIABLE),
+                                    .pty = facts_number(request, FACT_PTY)};
+    if (leave_agent(facts_text(request, FACT_SHIM_CGROUP), &err) < 0 ||
+        start_worker(&shim, request, &err) < 0) {
+        command_describe_failure(&err, &failure);
+        record_exit(&shim, &failure);
+    } else {
+        watch_tree(&shim);
+        output_finish(&shim.output);
+    }
+    /* Before the GPUs are called free, which the agent may see before we have exited. */
+    close(SHIM_LEASES_FD);
+    record_number(&shim, FACT_GONE, 1);
+    return EXIT_SUCCESS;
+}
