@@ -1,0 +1,90 @@
+/* admit.c - refuse a job that could never start, and say why. */
+#include "common/cleanup.h"
+#include "daemon/core/scheduler/words.h"
+
+#include <errno.h>
+
+static void say_usable_queues(struct buffer *out, const struct scheduler *scheduler,
+                              const char *user)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < scheduler->cluster.queue_count; i++) {
+        const struct queue_spec *queue = &scheduler->cluster.queues[i];
+        if (!queue_admits_user(queue, user))
+            continue;
+        if (!count)
+            buffer_printf(out, "; use one of: ");
+        if (say_item(out, count++))
+            buffer_printf(out, "%s", queue->name);
+    }
+    say_rest(out, count);
+    if (!count)
+        buffer_printf(out, "; ask an admin to add you to a queue");
+}
+
+/* Each of these gives 0, or an errno value with the reason in `out`. */
+static int check_queue(struct buffer *out, const struct scheduler *scheduler,
+                       const struct demand *demand, const struct needs *needs)
+{
+    const struct queue_spec *queue = needs->scope->queue->spec;
+    int64_t gpus = needs->gpus * needs->min_workers;
+
+    if (!queue || !queue_admits_user(queue, demand->user)) {
+        if (queue)
+            buffer_printf(out, "user %s may not use queue %s", demand->user, queue->name);
+        else
+            buffer_printf(out, "there is no queue '%s'", needs->scope->queue->name);
+        say_usable_queues(out, scheduler, demand->user);
+        return queue ? EACCES : ENOENT;
+    }
+    if (queue->max_time_ms && demand->time_limit_ms > queue->max_time_ms)
+        buffer_printf(out,
+                      "time_limit is %s, but queue %s allows %s; shorten it, with "
+                      "on_time_limit: requeue to carry on from a checkpoint",
+                      text_duration(demand->time_limit_ms).text, queue->name,
+                      text_duration(queue->max_time_ms).text);
+    else if (queue->gpus_per_user.given && gpus > queue->gpus_per_user.value)
+        buffer_printf(out, "the job needs %s, but queue %s allows each user %s",
+                      say_amount(RESOURCE_GPUS, gpus).text, queue->name,
+                      say_amount(RESOURCE_GPUS, queue->gpus_per_user.value).text);
+    else if (queue->gpu_quota.given && gpus > queue->gpu_quota.value && !demand->preemptible)
+        buffer_printf(out,
+                      "the job needs %s, but queue %s has a quota of %s; with preemptible: true "
+                      "it may borrow more",
+                      say_amount(RESOURCE_GPUS, gpus).text, queue->name,
+                      say_amount(RESOURCE_GPUS, queue->gpu_quota.value).text);
+    return out->length ? EINVAL : 0;
+}
+
+static int check_nodes(struct buffer *out, const struct scheduler *scheduler,
+                       const struct needs *needs)
+{
+    const struct view ever = {.outlook = OUTLOOK_EVER};
+
+    if (largest_fit(scheduler, needs, &ever, needs->min_workers))
+        return 0;
+    buffer_printf(out, "the job ");
+    say_shortage(out, scheduler, needs, &ever);
+    return EINVAL;
+}
+
+int scheduler_admit(const struct scheduler *scheduler, const struct demand *demand, bool any_nodes,
+                    struct error *err)
+{
+    CLEANUP(buffer_free) struct buffer why = {0};
+    CLEANUP(arena_free) struct arena arena = {0};
+    const char *name = queue_name_for(scheduler, demand);
+    struct queue queue = {.name = arena_strdup(&arena, name),
+                          .spec = queue_spec_named(scheduler, name)};
+    struct scope scope = {.queue = &queue,
+                          .labels = demand->node_labels,
+                          .accelerator_type = demand->scaling.accelerator_type};
+    struct needs needs = needs_from(&demand->scaling, &scope);
+    int code = check_queue(&why, scheduler, demand, &needs);
+
+    if (!code && !any_nodes)
+        code = check_nodes(&why, scheduler, &needs);
+    free(scope.entries);
+    return code ? error_set(err, code, "%s", say_finish(&arena, &why)) : 0;
+}

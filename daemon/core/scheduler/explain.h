@@ -1,0 +1,35 @@
+/* explain.h - the parts of a full explanation. Each leaves the scheduler as it found it. */
+#pragma once
+
+#include "daemon/core/scheduler/pass.h"
+#include "daemon/core/scheduler/words.h"
+
+enum {
+    MOST_AHEAD_LISTED = 200
+};
+
+/* The waiting jobs that would be offered a job's nodes before it, in order as of now. */
+struct ahead {
+    struct scheduler_job *jobs[MOST_AHEAD_LISTED];
+    size_t listed, count;
+};
+
+enum prospect {
+    PROSPECT_WAITS,
+    PROSPECT_PREEMPTS,
+    PROSPECT_STARTS
+};
+
+/* forecast.c */
+void ahead_find(struct scheduler *scheduler, struct scheduler_job *job, struct ahead *ahead);
+/* When it would start if all ran to their time limits in this order; or NEVER. */
+int64_t start_estimate(struct scheduler *scheduler, struct scheduler_job *job,
+                       const struct ahead *ahead);
+
+/* advice.c */
+/* Add a job to the queue only to ask about it, and take it away again. */
+struct scheduler_job *trial_begin(struct scheduler *scheduler, const struct demand *demand);
+void trial_end(struct scheduler *scheduler, struct scheduler_job *job);
+enum prospect prospect_of(struct scheduler *scheduler, const struct scheduler_job *job);
+/* The smallest change that would start a waiting job now; nothing if there is none. */
+void say_advice(struct buffer *out, struct scheduler *scheduler, struct scheduler_job *job);

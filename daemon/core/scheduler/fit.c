@@ -1,0 +1,187 @@
+/* fit.c - count the room for a job, node by node. */
+#include "daemon/core/scheduler/fit.h"
+
+static const struct reservation *reservation_on(const struct scheduler *scheduler,
+                                                const struct view *view,
+                                                const struct scheduler_node *node)
+{
+    const struct reservation *reservation = &scheduler->reservations[node->kept.position];
+
+    if (node->kept.position < view->reservations && node->kept.serial == reservation->serial)
+        return reservation;
+    return NULL;
+}
+
+bool room_on(const struct scheduler *scheduler, const struct needs *needs, const struct view *view,
+             const struct scheduler_node *node, struct room *room)
+{
+    const struct scope_entry *entry = scope_at(needs->scope, node);
+
+    if (!entry->allowed || (node->closed && view->outlook != OUTLOOK_EVER))
+        return false;
+    room->gpus = view->outlook == OUTLOOK_EVER ? entry->gpus : entry->gpus & node->usable;
+    room->idle = room->gpus;
+    room->amounts = node->total;
+    if (view->outlook != OUTLOOK_NOW)
+        return true;
+
+    const struct reservation *reservation = reservation_on(scheduler, view, node);
+    struct amounts kept = {0};
+    if (reservation && view->avoids_reserved_nodes)
+        return false;
+    if (reservation && reservation != view->fills && view->ends_at > reservation->until) {
+        room->gpus &= ~node->kept.gpus;
+        kept = node->kept.amounts;
+    }
+    room->idle = room->gpus & ~node->busy;
+    room->amounts.cpus -= node->used.cpus + kept.cpus;
+    room->amounts.memory -= node->used.memory + kept.memory;
+    room->amounts.workers -= node->used.workers + kept.workers;
+    return true;
+}
+
+static int64_t gpu_capacity(const struct needs *needs, const struct view *view,
+                            const struct scheduler_node *node, const struct room *room,
+                            bool sharing)
+{
+    int64_t workers = 0;
+
+    if (needs->gpus >= WHOLE)
+        return room->idle ? count_gpus(room->idle) / (int)(needs->gpus / WHOLE) : 0;
+    FOR_EACH_GPU (gpu, room->gpus) {
+        int64_t left = WHOLE - (view->outlook == OUTLOOK_NOW ? node->gpus[gpu].used : 0);
+        if (left >= needs->gpus)
+            workers += sharing ? left / needs->gpus : 1;
+    }
+    return workers;
+}
+
+int64_t room_capacity(const struct needs *needs, const struct view *view,
+                      const struct scheduler_node *node, const struct room *room, bool sharing)
+{
+    int64_t workers = smaller(room->amounts.workers, needs->max_workers);
+
+    if (needs->gpus)
+        workers = smaller(workers, gpu_capacity(needs, view, node, room, sharing));
+    if (needs->cpus && workers > 0)
+        workers = smaller(workers, room->amounts.cpus / needs->cpus);
+    if (needs->memory && workers > 0)
+        workers = smaller(workers, room->amounts.memory / needs->memory);
+    return larger(workers, 0);
+}
+
+int64_t capacity_of(const struct scheduler *scheduler, const struct needs *needs,
+                    const struct view *view, const struct scheduler_node *node)
+{
+    struct room room;
+
+    if (!room_on(scheduler, needs, view, node, &room))
+        return 0;
+    return room_capacity(needs, view, node, &room, true);
+}
+
+struct tally tally_empty(const struct needs *needs, int64_t workers)
+{
+    struct tally tally = {.workers = workers};
+
+    if (needs->placement == PLACEMENT_STRICT_PACK)
+        tally.per_node = workers;
+    else if (needs->placement == PLACEMENT_STRICT_SPREAD)
+        tally.per_node = 1;
+    else
+        tally.per_node = smaller(needs->workers_per_node, workers);
+    return tally;
+}
+
+void tally_add(struct tally *tally, int64_t capacity, int sign)
+{
+    tally->total += sign * capacity;
+    if (!tally->per_node || !capacity)
+        return;
+    if (capacity >= tally->per_node)
+        tally->full_nodes += sign;
+    if (capacity >= tally->workers % tally->per_node)
+        tally->nodes_for_remainder += sign;
+}
+
+bool tally_fits(const struct tally *tally)
+{
+    if (!tally->per_node)
+        return tally->total >= tally->workers;
+    int64_t full = tally->workers / tally->per_node;
+
+    return tally->full_nodes >= full &&
+           (tally->workers % tally->per_node == 0 || tally->nodes_for_remainder > full);
+}
+
+struct tally tally_of(const struct scheduler *scheduler, const struct needs *needs,
+                      const struct view *view, int64_t workers)
+{
+    struct tally tally = tally_empty(needs, workers);
+
+    for (size_t i = 0; i < scheduler->node_count; i++)
+        tally_add(&tally, capacity_of(scheduler, needs, view, scheduler->nodes[i]), 1);
+    return tally;
+}
+
+int64_t largest_fit(const struct scheduler *scheduler, const struct needs *needs,
+                    const struct view *view, int64_t limit)
+{
+    int64_t most = smaller(limit, needs->max_workers), least = needs->min_workers, widest = 0;
+
+    if (most < least)
+        return 0;
+    /* Below its full size, a job with workers_per_node runs on full nodes if it can. */
+    int64_t per_node = needs->workers_per_node;
+    if (per_node && most < needs->max_workers && most - most % per_node >= least)
+        most -= most % per_node;
+
+    struct tally all = tally_empty(needs, most), fewest = tally_empty(needs, least);
+    for (size_t i = 0; i < scheduler->node_count; i++) {
+        int64_t capacity = capacity_of(scheduler, needs, view, scheduler->nodes[i]);
+        if (!capacity)
+            continue;
+        tally_add(&all, capacity, 1);
+        if (tally_fits(&all))
+            return most;
+        tally_add(&fewest, capacity, 1);
+        widest = larger(widest, capacity);
+    }
+    if (!tally_fits(&fewest))
+        return 0;
+    if (needs->placement == PLACEMENT_STRICT_PACK)
+        return widest;
+    return larger(least, all.per_node ? all.full_nodes * all.per_node : all.total);
+}
+
+bool room_gained(const struct scheduler *scheduler, const struct needs *needs, uint64_t since)
+{
+    if (!since || scheduler->freed_count - since > FREED_NODES_KEPT)
+        return true;
+    for (; since < scheduler->freed_count; since++) {
+        const struct scheduler_node *node = scheduler->freed[since % FREED_NODES_KEPT];
+        if (node && capacity_of(scheduler, needs, &(struct view){0}, node))
+            return true;
+    }
+    return false;
+}
+
+bool shape_has_room(const struct scheduler *scheduler, struct shape *shape)
+{
+    const struct needs *needs = &shape->needs;
+    bool fits = room_gained(scheduler, needs, shape->misfit_at) &&
+                largest_fit(scheduler, needs, &(struct view){0}, needs->min_workers);
+
+    shape->misfit_at = fits ? 0 : scheduler->freed_count;
+    return fits;
+}
+
+bool shape_is_possible(const struct scheduler *scheduler, struct shape *shape)
+{
+    if (shape->possible_at != scheduler->layouts)
+        shape->possible =
+            largest_fit(scheduler, &shape->needs, &(struct view){.outlook = OUTLOOK_IDLE},
+                        shape->needs.min_workers);
+    shape->possible_at = scheduler->layouts;
+    return shape->possible;
+}

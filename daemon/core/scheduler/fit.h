@@ -1,0 +1,61 @@
+/* fit.h - how many of a job's workers the nodes can take, and which nodes and GPUs they get. */
+#pragma once
+
+#include "daemon/core/scheduler/state.h"
+
+enum outlook {
+    OUTLOOK_NOW,
+    OUTLOOK_IDLE, /* as if no job ran */
+    OUTLOOK_EVER, /* and every node were open, and every GPU usable */
+};
+
+/* Which room counts. Zero is all that is free now. */
+struct view {
+    enum outlook outlook;
+    size_t reservations;             /* keep out of the first so many, */
+    int64_t ends_at;                 /* but for those that this is soon enough for, */
+    const struct reservation *fills; /* and for this one */
+    bool avoids_reserved_nodes;      /* altogether */
+};
+
+struct room {
+    uint64_t gpus; /* that it may use, whether busy or not */
+    uint64_t idle; /* of those */
+    struct amounts amounts;
+};
+
+/* False if the node is out of the question. */
+bool room_on(const struct scheduler *scheduler, const struct needs *needs, const struct view *view,
+             const struct scheduler_node *node, struct room *room);
+/* How many workers it can take, if they may share GPUs with each other. */
+int64_t capacity_of(const struct scheduler *scheduler, const struct needs *needs,
+                    const struct view *view, const struct scheduler_node *node);
+
+/* Whether a number of workers fits, kept up to date as nodes' capacities are added and taken. */
+struct tally {
+    int64_t workers, per_node; /* per_node is 0 where any number will do */
+    int64_t total, full_nodes, nodes_for_remainder;
+};
+
+struct tally tally_of(const struct scheduler *scheduler, const struct needs *needs,
+                      const struct view *view, int64_t workers);
+void tally_add(struct tally *tally, int64_t capacity, int sign);
+bool tally_fits(const struct tally *tally);
+
+/* The most workers, up to `limit`, with which the job can run; 0 if it cannot. */
+int64_t largest_fit(const struct scheduler *scheduler, const struct needs *needs,
+                    const struct view *view, int64_t limit);
+/* Whether a node that has gained room since `freed_count` was `since` could take a worker. */
+bool room_gained(const struct scheduler *scheduler, const struct needs *needs, uint64_t since);
+/* Whether it fits now, reservations aside. Remembers a no, so no grant may be lifted. */
+bool shape_has_room(const struct scheduler *scheduler, struct shape *shape);
+/* Whether it would fit the open nodes if they were idle. */
+bool shape_is_possible(const struct scheduler *scheduler, struct shape *shape);
+
+/* place.c: a grant, not yet installed, for a number of workers that fits. */
+struct grant *place_workers(const struct scheduler *scheduler, struct scheduler_job *job,
+                            const struct view *view, int64_t workers);
+/* Without `sharing`, no two of the workers may be on one GPU. */
+int64_t room_capacity(const struct needs *needs, const struct view *view,
+                      const struct scheduler_node *node, const struct room *room, bool sharing);
+struct tally tally_empty(const struct needs *needs, int64_t workers);

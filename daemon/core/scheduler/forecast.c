@@ -1,0 +1,164 @@
+/* forecast.c - who is ahead of a waiting job, and when time limits say that it will start. */
+#include "common/cleanup.h"
+#include "common/memory.h"
+#include "daemon/core/scheduler/explain.h"
+
+static struct turn turn_of(struct scheduler_job *job)
+{
+    return (struct turn){.job = job, .borrows = would_borrow(job)};
+}
+
+static bool compete(const struct scheduler *scheduler, const struct needs *a, const struct needs *b)
+{
+    if (!a->gpus != !b->gpus && !(a->cpus && b->cpus) && !(a->memory && b->memory))
+        return false;
+    for (size_t i = 0; i < scheduler->node_count; i++) {
+        struct scope_entry one = *scope_at(a->scope, scheduler->nodes[i]);
+        struct scope_entry other = *scope_at(b->scope, scheduler->nodes[i]);
+        if (one.allowed && other.allowed && (!a->gpus || !b->gpus || one.gpus & other.gpus))
+            return true;
+    }
+    return false;
+}
+
+static size_t count_before(const struct lane *lane, const struct turn *turn)
+{
+    size_t count = 0;
+
+    for (struct scheduler_job *tree = lane->line; tree;) {
+        struct turn other = turn_of(tree);
+        bool before = turn_compare(&other, turn) < 0;
+        if (before)
+            count += 1 + (tree->left ? tree->left->subtree_size : 0);
+        tree = before ? tree->right : tree->left;
+    }
+    return count;
+}
+
+/* Gives false if the list is full of earlier jobs. */
+static bool list_in_order(struct ahead *ahead, struct scheduler_job *job)
+{
+    struct turn turn = turn_of(job);
+    size_t at = ahead->listed;
+
+    for (; at > 0; at--) {
+        struct turn listed = turn_of(ahead->jobs[at - 1]);
+        if (turn_compare(&listed, &turn) < 0)
+            break;
+        if (at < MOST_AHEAD_LISTED)
+            ahead->jobs[at] = listed.job;
+    }
+    if (at == MOST_AHEAD_LISTED)
+        return false;
+    ahead->jobs[at] = job;
+    ahead->listed += ahead->listed < MOST_AHEAD_LISTED;
+    return true;
+}
+
+void ahead_find(struct scheduler *scheduler, struct scheduler_job *job, struct ahead *ahead)
+{
+    const struct turn turn = turn_of(job);
+
+    ahead->listed = ahead->count = 0;
+    for (struct lane *lane = scheduler->waiting_lanes; lane; lane = lane->next) {
+        struct scheduler_job *other = lane->first;
+        size_t count = count_before(lane, &turn);
+        int64_t workers;
+
+        if (!count || (lane != job->lane && (limit_on(other, &workers) != LIMIT_NONE ||
+                                             !shape_is_possible(scheduler, lane->key.shape) ||
+                                             !compete(scheduler, needs_of(job), needs_of(other)))))
+            continue;
+        ahead->count += count;
+        while (count-- && list_in_order(ahead, other))
+            other = line_after(other);
+    }
+}
+
+/* A grant, real or imagined, and when it ends. */
+struct ending {
+    struct grant *grant;
+    int64_t at;
+    bool imagined, ended;
+};
+
+struct forecast {
+    struct scheduler *scheduler;
+    struct ending *endings; /* by time */
+    size_t count, next;
+    int64_t time;
+};
+
+static int compare_endings(const void *a, const void *b)
+{
+    ORDER_BY(((const struct ending *)a)->at, ((const struct ending *)b)->at);
+    return 0;
+}
+
+/* Let jobs end until this one can start. Gives false if those with time limits are not enough. */
+static bool wait_for_room(struct forecast *forecast, const struct scheduler_job *job)
+{
+    const struct needs *needs = needs_of(job);
+    int64_t workers;
+
+    while (limit_on(job, &workers) != LIMIT_NONE ||
+           !largest_fit(forecast->scheduler, needs, &(struct view){0}, needs->min_workers)) {
+        struct ending *ending = &forecast->endings[forecast->next];
+        if (forecast->next == forecast->count || ending->at == NEVER)
+            return false;
+        grant_apply(ending->grant, -1);
+        ending->ended = true;
+        forecast->time = ending->at;
+        forecast->next++;
+    }
+    return true;
+}
+
+static void imagine_start(struct forecast *forecast, struct scheduler_job *job)
+{
+    struct ending ending = {
+        place_workers(forecast->scheduler, job, &(struct view){0}, needs_of(job)->min_workers),
+        time_after(forecast->time, job->time_limit), .imagined = true};
+    size_t at = forecast->count++;
+
+    grant_apply(ending.grant, 1);
+    for (; at > forecast->next && forecast->endings[at - 1].at > ending.at; at--)
+        forecast->endings[at] = forecast->endings[at - 1];
+    forecast->endings[at] = ending;
+}
+
+int64_t start_estimate(struct scheduler *scheduler, struct scheduler_job *job,
+                       const struct ahead *ahead)
+{
+    struct grant *const lists[] = {scheduler->grants, scheduler->claims};
+    struct forecast forecast = {.scheduler = scheduler, .time = scheduler->now};
+    size_t room = ahead->listed + 1;
+    bool known = true;
+
+    if (ahead->listed < ahead->count)
+        return NEVER;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (struct grant *grant = lists[i]; grant; grant = grant->next)
+            room++;
+    forecast.endings = xcalloc(room, sizeof *forecast.endings);
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (struct grant *grant = lists[i]; grant; grant = grant->next)
+            forecast.endings[forecast.count++] =
+                (struct ending){grant, .at = grant_end(scheduler, grant)};
+    qsort(forecast.endings, forecast.count, sizeof *forecast.endings, compare_endings);
+
+    for (size_t i = 0; known && i < ahead->listed; i++)
+        if ((known = wait_for_room(&forecast, ahead->jobs[i])))
+            imagine_start(&forecast, ahead->jobs[i]);
+    known = known && wait_for_room(&forecast, job);
+
+    for (struct ending *ending = forecast.endings; ending < forecast.endings + forecast.count;
+         ending++) {
+        if (ending->ended != ending->imagined)
+            grant_apply(ending->grant, ending->ended ? 1 : -1);
+        if (ending->imagined)
+            free(ending->grant);
+    }
+    free(forecast.endings);
+    return known ? forecast.time : NEVER;
+}

@@ -1,0 +1,265 @@
+/* jobs.c - a job's life as the head reports it: added, waiting, holding, released, removed. */
+#include "common/memory.h"
+#include "daemon/core/scheduler/fit.h"
+
+#include <utlist.h>
+
+/* A job drops a level at 8 GPU-hours (an hour of a common node), and again at 8 times that. */
+enum {
+    LEVELS = 3,
+    FIRST_CEILING_HOURS = 8,
+    CEILING_GROWTH = 8
+};
+
+int64_t level_ceiling(int level)
+{
+    int64_t ceiling = FIRST_CEILING_HOURS * HOUR_MS;
+
+    if (level >= LEVELS - 1)
+        return NEVER;
+    while (level--)
+        ceiling *= CEILING_GROWTH;
+    return ceiling;
+}
+
+int level_for(int64_t served)
+{
+    int level = 0;
+
+    while (level < LEVELS - 1 && served >= level_ceiling(level))
+        level++;
+    return level;
+}
+
+struct scheduler *scheduler_new(enum policy policy)
+{
+    struct scheduler *scheduler = xcalloc(1, sizeof *scheduler);
+
+    scheduler->policy = policy;
+    scheduler->wake = NEVER;
+    scheduler->freed_count = 1;
+    scheduler_configure(scheduler, &(struct cluster_spec){0});
+    return scheduler;
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    while (scheduler->grants)
+        grant_remove(scheduler, scheduler->grants);
+    while (scheduler->jobs)
+        scheduler_job_remove(scheduler, scheduler->jobs);
+    lanes_discard(scheduler);
+    nodes_discard(scheduler);
+    arena_free(&scheduler->answer);
+    free(scheduler->stops);
+    free(scheduler);
+}
+
+static void take_demand(struct scheduler_job *job, const struct demand *demand)
+{
+    job->id = demand->id;
+    job->priority = demand->priority;
+    job->time_limit = demand->time_limit_ms ? demand->time_limit_ms : NEVER;
+}
+
+struct scheduler_job *scheduler_job_add(struct scheduler *scheduler, const struct demand *demand,
+                                        void *owner)
+{
+    struct scheduler_job *job = xcalloc(1, sizeof *job);
+
+    take_demand(job, demand);
+    job->served = demand->served_gpu_ms;
+    job->lane = lane_acquire(scheduler, demand);
+    job->owner = owner;
+    DL_APPEND(scheduler->jobs, job);
+    return job;
+}
+
+void setback_end(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    if (!job->setback)
+        return;
+    DL_DELETE(scheduler->setbacks, job->setback);
+    free(job->setback);
+    job->setback = NULL;
+}
+
+void setbacks_expire(struct scheduler *scheduler)
+{
+    while (scheduler->setbacks && scheduler->setbacks->until <= scheduler->now) {
+        struct scheduler_job *job = scheduler->setbacks->job;
+        bool in_line = job->waiting;
+
+        setback_end(scheduler, job);
+        if (in_line)
+            line_remove(scheduler, job);
+        job->level = 0;
+        job->overdue = true;
+        if (in_line)
+            line_insert(scheduler, job);
+        note_change(scheduler);
+    }
+}
+
+/* Most arrivals at a busy pool change nothing, and need no pass. */
+static bool arrival_matters(struct scheduler *scheduler, const struct scheduler_job *job)
+{
+    if (job != job->lane->first)
+        return scheduler->held_back && job->time_limit != NEVER;
+    return scheduler->held_back || scheduler->preemptible_count || scheduler->undersized_count ||
+           shape_has_room(scheduler, job->lane->key.shape);
+}
+
+void scheduler_job_wait(struct scheduler *scheduler, struct scheduler_job *job, int64_t now)
+{
+    scheduler->now = now;
+    if (job->waiting || job->grant)
+        return;
+    job->level = scheduler->policy == POLICY_DEFAULT ? level_for(job->served) : 0;
+    job->overdue = false;
+    if (job->level) {
+        job->setback = xcalloc(1, sizeof *job->setback);
+        *job->setback = (struct setback){.job = job, .until = now + PATIENCE_MS};
+        DL_APPEND(scheduler->setbacks, job->setback);
+    }
+    claims_drop_below(scheduler, job->priority);
+    line_insert(scheduler, job);
+    if (scheduler->unsettled || arrival_matters(scheduler, job))
+        note_change(scheduler);
+}
+
+void scheduler_job_withdraw(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    if (job->grant && job->grant->claim)
+        grant_remove(scheduler, job->grant);
+    if (job->waiting) {
+        if (job == job->lane->first)
+            note_change(scheduler);
+        line_remove(scheduler, job);
+    }
+    setback_end(scheduler, job);
+    job->insists = false;
+}
+
+void scheduler_job_update(struct scheduler *scheduler, struct scheduler_job *job,
+                          const struct demand *demand)
+{
+    struct lane *lane = lane_acquire(scheduler, demand);
+
+    claims_drop_below(scheduler, INT64_MAX);
+    bool in_line = job->waiting;
+    if (in_line)
+        line_remove(scheduler, job);
+    if (job->grant)
+        grant_enrol(scheduler, job->grant, -1);
+    lane_release(scheduler, job->lane);
+    job->lane = lane;
+    take_demand(job, demand);
+    if (job->grant)
+        grant_enrol(scheduler, job->grant, 1);
+    if (in_line)
+        line_insert(scheduler, job);
+    note_change(scheduler);
+}
+
+void scheduler_job_restore(struct scheduler *scheduler, struct scheduler_job *job,
+                           const struct job_placement *placement, int64_t since)
+{
+    struct grant *grant = grant_new(job, placement->worker_count);
+
+    scheduler_job_withdraw(scheduler, job);
+    grant->since = grant->served_at = since;
+    grant->gpus = 0;
+    for (size_t rank = 0; rank < placement->worker_count; rank++) {
+        const struct placed_worker *worker = &placement->workers[rank];
+        struct share *share = &grant->shares[rank];
+
+        share->node = worker->node;
+        for (size_t i = 0; worker->node && i < worker->gpus.count; i++) {
+            int slot = slot_for_uuid(worker->node, worker->gpus.items[i]);
+            if (slot >= 0)
+                share->gpus |= gpu_bit(slot);
+        }
+        grant->gpus += count_gpus(share->gpus) * grant->gpu_part;
+        grant->workers -= !worker->node;
+    }
+    grant_install(scheduler, grant);
+    note_change(scheduler);
+}
+
+static bool has_started(const struct scheduler_job *job)
+{
+    return job->grant && !job->grant->claim;
+}
+
+/* A stop that the head has not taken yet is no longer needed. */
+static void forget_stop(struct scheduler *scheduler, const struct scheduler_job *job)
+{
+    for (size_t i = 0; i < scheduler->stop_count; i++)
+        if (scheduler->stops[i].job == job)
+            scheduler->stops[i] = scheduler->stops[--scheduler->stop_count];
+}
+
+void scheduler_job_stopping(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    if (!has_started(job) || job->grant->stopping)
+        return;
+    job->grant->stopping = true;
+    note_change(scheduler);
+}
+
+int64_t scheduler_job_served(const struct scheduler_job *job, int64_t now)
+{
+    if (!has_started(job) || now <= job->grant->served_at)
+        return job->served;
+    return job->served +
+           (int64_t)((double)job->grant->gpus / WHOLE * (now - job->grant->served_at));
+}
+
+static void settle_service(struct scheduler *scheduler, struct scheduler_job *job, int64_t now)
+{
+    scheduler->now = now;
+    job->served = scheduler_job_served(job, now);
+    job->grant->served_at = now;
+}
+
+void scheduler_job_release_worker(struct scheduler *scheduler, struct scheduler_job *job,
+                                  size_t rank, int64_t now)
+{
+    struct grant *grant = job->grant;
+
+    if (!has_started(job) || rank >= grant->share_count || !grant->shares[rank].node)
+        return;
+    struct share *share = &grant->shares[rank];
+
+    settle_service(scheduler, job, now);
+    grant_enrol(scheduler, grant, -1);
+    share_apply(grant, share, -1);
+    note_freed(scheduler, share->node);
+    grant->gpus -= count_gpus(share->gpus) * grant->gpu_part;
+    grant->workers--;
+    *share = (struct share){0};
+    grant_enrol(scheduler, grant, 1);
+}
+
+void scheduler_job_release(struct scheduler *scheduler, struct scheduler_job *job, int64_t now)
+{
+    if (!has_started(job))
+        return;
+    settle_service(scheduler, job, now);
+    forget_stop(scheduler, job);
+    /* It stopped only to change size, so it has not lost its turn. */
+    job->insists = job->grant->resizing;
+    grant_remove(scheduler, job->grant);
+}
+
+void scheduler_job_remove(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    scheduler_job_release(scheduler, job, scheduler->now);
+    scheduler_job_withdraw(scheduler, job);
+    lane_release(scheduler, job->lane);
+    DL_DELETE(scheduler->jobs, job);
+    free(job);
+}

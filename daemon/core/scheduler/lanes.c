@@ -1,0 +1,165 @@
+/* lanes.c - what jobs have in common, kept once: scopes, shapes, accounts, groups and lanes. */
+#include "common/buffer.h"
+#include "common/cleanup.h"
+#include "common/memory.h"
+#include "daemon/core/scheduler/state.h"
+
+static struct queue *queue_named(struct scheduler *scheduler, const char *name)
+{
+    struct queue *queue;
+
+    HASH_FIND_STR(scheduler->queues, name, queue);
+    if (!queue) {
+        queue = xcalloc(1, sizeof *queue);
+        queue->name = xstrdup(name);
+        queue->spec = queue_spec_named(scheduler, name);
+        HASH_ADD_STR(scheduler->queues, name, queue);
+    }
+    return queue;
+}
+
+static struct user *user_named(struct scheduler *scheduler, const char *name)
+{
+    struct user *user;
+
+    HASH_FIND_STR(scheduler->users, name, user);
+    if (!user) {
+        user = xcalloc(1, sizeof *user);
+        user->name = xstrdup(name);
+        user->usage_at = scheduler->now;
+        HASH_ADD_STR(scheduler->users, name, user);
+    }
+    return user;
+}
+
+/* Point `item` at the table's entry whose `field` is `wanted`, adding one if there is none. */
+#define FIND_OR_ADD(table, field, wanted, item)                                                    \
+    do {                                                                                           \
+        unsigned char key_bytes[sizeof(wanted)];                                                   \
+        memcpy(key_bytes, &(wanted), sizeof key_bytes);                                            \
+        HASH_FIND(hh, table, key_bytes, sizeof key_bytes, item);                                   \
+        if (!(item)) {                                                                             \
+            (item) = xcalloc(1, sizeof *(item));                                                   \
+            (item)->field = (wanted);                                                              \
+            HASH_ADD(hh, table, field, sizeof key_bytes, item);                                    \
+        }                                                                                          \
+    } while (0)
+
+static struct scope *scope_for(struct scheduler *scheduler, struct queue *queue,
+                               const struct demand *demand)
+{
+    const char *type = demand->scaling.accelerator_type;
+    CLEANUP(buffer_free) struct buffer key = {0};
+    struct scope *scope;
+
+    /* Jobs with and without GPUs seldom compete, so each kind has its own reservation. */
+    buffer_printf(&key, "%d%s%c%s", demand->scaling.gpus.value > 0, queue->name, 0,
+                  type ? type : "");
+    for (size_t i = 0; i < demand->node_labels.count; i++)
+        buffer_printf(&key, "%c%s", 0, demand->node_labels.items[i]);
+    HASH_FIND(hh, scheduler->scopes, key.data, key.length, scope);
+    if (scope)
+        return scope;
+
+    scope = xcalloc(1, sizeof *scope);
+    scope->queue = queue;
+    scope->labels = strings_sorted_copy(&scope->arena, demand->node_labels);
+    scope->accelerator_type = arena_strdup(&scope->arena, type);
+    const char *kept_key = arena_strndup(&scope->arena, key.data, key.length);
+    HASH_ADD_KEYPTR(hh, scheduler->scopes, kept_key, key.length, scope);
+    return scope;
+}
+
+struct needs needs_from(const struct scaling_spec *scaling, struct scope *scope)
+{
+    int64_t workers = larger(scaling->num_workers, 1), gpus = scaling->gpus.value;
+
+    return (struct needs){
+        .scope = scope,
+        .min_workers = scaling->min_workers ? smaller(scaling->min_workers, workers) : workers,
+        .max_workers = workers,
+        .workers_per_node = scaling->workers_per_node,
+        .placement = scaling->placement,
+        .gpus = gpus < WHOLE ? gpus : (gpus + WHOLE - 1) / WHOLE * WHOLE,
+        .cpus = scaling->cpus,
+        .memory = scaling->memory,
+    };
+}
+
+struct lane *lane_acquire(struct scheduler *scheduler, const struct demand *demand)
+{
+    struct account_key who = {user_named(scheduler, demand->user ? demand->user : ""),
+                              queue_named(scheduler, queue_name_for(scheduler, demand))};
+    struct needs needs = needs_from(&demand->scaling, scope_for(scheduler, who.queue, demand));
+    struct lane_key key = {.preemptible = demand->preemptible};
+    struct lane *lane;
+
+    FIND_OR_ADD(scheduler->shapes, needs, needs, key.shape);
+    FIND_OR_ADD(scheduler->accounts, key, who, key.account);
+    if (demand->group_limit) {
+        FIND_OR_ADD(scheduler->groups, id, demand->group, key.group);
+        key.group->limit = demand->group_limit;
+    }
+    FIND_OR_ADD(scheduler->lanes, key, key, lane);
+    if (lane->references++)
+        return lane;
+    if (key.group)
+        key.group->references++;
+    if (!key.shape->references++)
+        needs.scope->references++;
+    return lane;
+}
+
+static void shape_release(struct scheduler *scheduler, struct shape *shape)
+{
+    struct scope *scope = shape->needs.scope;
+
+    if (--shape->references)
+        return;
+    HASH_DEL(scheduler->shapes, shape);
+    free(shape->shortage);
+    free(shape);
+    if (--scope->references)
+        return;
+    HASH_DEL(scheduler->scopes, scope);
+    arena_free(&scope->arena);
+    free(scope->entries);
+    free(scope);
+}
+
+void lane_release(struct scheduler *scheduler, struct lane *lane)
+{
+    struct group *group = lane->key.group;
+
+    if (--lane->references)
+        return;
+    if (group && !--group->references) {
+        HASH_DEL(scheduler->groups, group);
+        free(group);
+    }
+    shape_release(scheduler, lane->key.shape);
+    HASH_DEL(scheduler->lanes, lane);
+    free(lane);
+}
+
+void lanes_discard(struct scheduler *scheduler)
+{
+    struct account *account, *next_account;
+    struct queue *queue, *next_queue;
+    struct user *user, *next_user;
+
+    HASH_ITER (hh, scheduler->accounts, account, next_account) {
+        HASH_DEL(scheduler->accounts, account);
+        free(account);
+    }
+    HASH_ITER (hh, scheduler->queues, queue, next_queue) {
+        HASH_DEL(scheduler->queues, queue);
+        free(queue->name);
+        free(queue);
+    }
+    HASH_ITER (hh, scheduler->users, user, next_user) {
+        HASH_DEL(scheduler->users, user);
+        free(user->name);
+        free(user);
+    }
+}

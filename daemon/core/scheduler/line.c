@@ -1,0 +1,127 @@
+/* line.c - the waiting jobs of one lane, in order.
+ *
+ * A treap whose weights are a hash of the job's id. Each subtree knows its shortest time limit, so
+ * the first job that fits a gap is found without visiting the others.
+ */
+#include "daemon/core/scheduler/state.h"
+
+#include <utlist.h>
+
+int line_compare(const struct scheduler_job *a, const struct scheduler_job *b)
+{
+    ORDER_BY(b->priority, a->priority);
+    ORDER_BY(b->insists, a->insists);
+    ORDER_BY(a->level, b->level);
+    ORDER_BY(a->id, b->id);
+    return 0;
+}
+
+static uint64_t weight(const struct scheduler_job *job)
+{
+    uint64_t mixed = (uint64_t)job->id * UINT64_C(0x9e3779b97f4a7c15);
+
+    return (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
+static struct scheduler_job *recount(struct scheduler_job *job)
+{
+    struct scheduler_job *children[] = {job->left, job->right};
+
+    job->subtree_size = 1;
+    job->shortest_limit = job->time_limit;
+    for (size_t i = 0; i < 2; i++)
+        if (children[i]) {
+            job->subtree_size += children[i]->subtree_size;
+            job->shortest_limit = smaller(job->shortest_limit, children[i]->shortest_limit);
+        }
+    return job;
+}
+
+static struct scheduler_job *join(struct scheduler_job *before, struct scheduler_job *after)
+{
+    if (!before || !after)
+        return before ? before : after;
+    if (weight(before) > weight(after)) {
+        before->right = join(before->right, after);
+        return recount(before);
+    }
+    after->left = join(before, after->left);
+    return recount(after);
+}
+
+/* Into those before `job` and those after it; `job` itself is in neither. */
+static void split(struct scheduler_job *tree, const struct scheduler_job *job,
+                  struct scheduler_job **before, struct scheduler_job **after)
+{
+    if (!tree || tree == job) {
+        *before = tree ? tree->left : NULL;
+        *after = tree ? tree->right : NULL;
+    } else if (line_compare(tree, job) < 0) {
+        split(tree->right, job, &tree->right, after);
+        *before = recount(tree);
+    } else {
+        split(tree->left, job, before, &tree->left);
+        *after = recount(tree);
+    }
+}
+
+void line_insert(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    struct lane *lane = job->lane;
+    struct scheduler_job *before, *after;
+
+    if (!lane->line) {
+        DL_APPEND(scheduler->waiting_lanes, lane);
+        scheduler->waiting_lane_count++;
+        lane->moved_at = scheduler->now;
+    }
+    split(lane->line, job, &before, &after);
+    job->left = job->right = NULL;
+    job->waiting = true;
+    if (!before)
+        lane->first = job;
+    lane->line = join(join(before, recount(job)), after);
+}
+
+void line_remove(struct scheduler *scheduler, struct scheduler_job *job)
+{
+    struct lane *lane = job->lane;
+    struct scheduler_job *before, *after;
+
+    split(lane->line, job, &before, &after);
+    job->waiting = false;
+    lane->line = join(before, after);
+    lane->first = line_first_within(lane, NEVER);
+    if (!lane->line) {
+        DL_DELETE(scheduler->waiting_lanes, lane);
+        scheduler->waiting_lane_count--;
+    }
+}
+
+struct scheduler_job *line_first_within(const struct lane *lane, int64_t span)
+{
+    struct scheduler_job *job = lane->line;
+
+    while (job && job->shortest_limit <= span) {
+        if (job->left && job->left->shortest_limit <= span)
+            job = job->left;
+        else if (job->time_limit <= span)
+            return job;
+        else
+            job = job->right;
+    }
+    return NULL;
+}
+
+struct scheduler_job *line_after(const struct scheduler_job *job)
+{
+    struct scheduler_job *next = NULL;
+
+    for (struct scheduler_job *tree = job->lane->line; tree;) {
+        bool follows = line_compare(tree, job) > 0;
+        if (follows)
+            next = tree;
+        tree = follows ? tree->left : tree->right;
+    }
+    return next;
+}

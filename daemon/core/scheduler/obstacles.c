@@ -1,0 +1,102 @@
+/* obstacles.c - the fewest running jobs, in an order of preference, whose room a job needs. */
+#include "common/memory.h"
+#include "daemon/core/scheduler/pass.h"
+
+bool grant_is_in_scope(const struct grant *grant, struct scope *scope)
+{
+    for (size_t rank = 0; rank < grant->share_count; rank++) {
+        const struct scheduler_node *node = grant->shares[rank].node;
+        if (node && !node->closed && scope_at(scope, node)->allowed)
+            return true;
+    }
+    return false;
+}
+
+int64_t grant_end(const struct scheduler *scheduler, const struct grant *grant)
+{
+    if (grant->stopping)
+        return scheduler->now;
+    return larger(scheduler->now,
+                  time_after(grant->claim ? scheduler->now : grant->since, grant->job->time_limit));
+}
+
+struct obstacle *obstacles_add(struct obstacles *obstacles, struct grant *grant)
+{
+    size_t count = obstacles->count++;
+
+    if (!(count & (count - 1)))
+        obstacles->items = xreallocarray(obstacles->items, 2 * count + 1, sizeof *obstacles->items);
+    obstacles->items[count] = (struct obstacle){.grant = grant};
+    return &obstacles->items[count];
+}
+
+static int compare_obstacles(const void *one, const void *other)
+{
+    const struct obstacle *a = one, *b = other;
+
+    for (size_t i = 0; i < COUNT_OF(a->keys); i++)
+        ORDER_BY(a->keys[i], b->keys[i]);
+    ORDER_BY(b->grant->job->id, a->grant->job->id);
+    return 0;
+}
+
+struct lifting {
+    const struct scheduler *scheduler;
+    const struct needs *needs;
+    const struct view *view;
+    struct tally tally;
+};
+
+static void set_lifted(struct lifting *lifting, struct obstacle *obstacle, bool lifted)
+{
+    const struct grant *grant = obstacle->grant;
+
+    obstacle->lifted = lifted;
+    for (const struct share *share = grant->shares; share < grant->shares + grant->share_count;
+         share++) {
+        if (!share->node)
+            continue;
+        tally_add(&lifting->tally,
+                  capacity_of(lifting->scheduler, lifting->needs, lifting->view, share->node), -1);
+        share_apply(grant, share, lifted ? -1 : 1);
+        tally_add(&lifting->tally,
+                  capacity_of(lifting->scheduler, lifting->needs, lifting->view, share->node), 1);
+    }
+}
+
+bool obstacles_lift(const struct scheduler *scheduler, struct obstacles *obstacles,
+                    const struct needs *needs, const struct view *view)
+{
+    struct lifting lifting = {scheduler, needs, view,
+                              tally_of(scheduler, needs, view, needs->min_workers)};
+    size_t count = 0;
+
+    if (obstacles->count)
+        qsort(obstacles->items, obstacles->count, sizeof *obstacles->items, compare_obstacles);
+    while (!tally_fits(&lifting.tally) && count < obstacles->count)
+        set_lifted(&lifting, &obstacles->items[count++], true);
+    bool fits = tally_fits(&lifting.tally);
+
+    /* Spare those that turn out not to matter. */
+    while (count--) {
+        set_lifted(&lifting, &obstacles->items[count], false);
+        if (fits && !tally_fits(&lifting.tally))
+            set_lifted(&lifting, &obstacles->items[count], true);
+    }
+    return fits;
+}
+
+void obstacles_apply(const struct obstacles *obstacles, int sign)
+{
+    for (size_t i = 0; i < obstacles->count; i++) {
+        const struct grant *grant = obstacles->items[i].grant;
+        for (size_t rank = 0; obstacles->items[i].lifted && rank < grant->share_count; rank++)
+            share_apply(grant, &grant->shares[rank], sign);
+    }
+}
+
+void obstacles_free(struct obstacles *obstacles)
+{
+    free(obstacles->items);
+    *obstacles = (struct obstacles){0};
+}

@@ -1,0 +1,48 @@
+/* order.c - whose turn comes first, and what a job's queue and group allow it. */
+#include "daemon/core/scheduler/pass.h"
+
+int turn_compare(const struct turn *a, const struct turn *b)
+{
+    const struct user *one = user_of(a->job), *other = user_of(b->job);
+
+    ORDER_BY(a->borrows, b->borrows);
+    ORDER_BY(b->job->priority, a->job->priority);
+    ORDER_BY(b->job->insists, a->job->insists);
+    if (!a->job->insists) {
+        ORDER_BY(one->gpus, other->gpus);
+        ORDER_BY(one->workers, other->workers);
+        ORDER_BY(one->usage, other->usage);
+    }
+    return line_compare(a->job, b->job);
+}
+
+bool would_borrow(const struct scheduler_job *job)
+{
+    const struct queue *queue = queue_of(job);
+
+    return is_preemptible(job) && least_gpus(job) && queue->spec && queue->spec->gpu_quota.given &&
+           queue->gpus + least_gpus(job) > queue->spec->gpu_quota.value;
+}
+
+enum limit limit_on(const struct scheduler_job *job, int64_t *workers)
+{
+    const struct needs *needs = needs_of(job);
+    const struct group *group = job->lane->key.group;
+    const struct queue *queue = queue_of(job);
+    const struct queue_spec *spec = queue->spec;
+
+    *workers = needs->max_workers;
+    if (group && group->holding >= group->limit)
+        return LIMIT_GROUP;
+    if (!needs->gpus || !spec)
+        return LIMIT_NONE;
+    if (spec->gpus_per_user.given) {
+        int64_t left = spec->gpus_per_user.value - job->lane->key.account->gpus;
+        *workers = smaller(*workers, left / needs->gpus);
+        if (*workers < needs->min_workers)
+            return LIMIT_USER;
+    }
+    if (spec->gpu_quota.given && !is_preemptible(job))
+        *workers = smaller(*workers, (spec->gpu_quota.value - queue->firm_gpus) / needs->gpus);
+    return *workers < needs->min_workers ? LIMIT_QUOTA : LIMIT_NONE;
+}

@@ -1,0 +1,255 @@
+/* pass.c - walk the queue in order until one job can start, or can have room made for it.
+ *
+ * Only the first job of each lane takes a turn, since what holds it up holds up those behind it.
+ * The first job that must wait for each scope gets a reservation, which is worked out only if a
+ * later job could use the room.
+ */
+#include "daemon/core/scheduler/pass.h"
+#include "common/cleanup.h"
+#include "common/memory.h"
+
+enum {
+    /* Each of these looks at every running job, so a pass makes only so many. */
+    MOST_PREEMPTION_SEARCHES = 32,
+    MOST_CLAIMS = 256
+};
+
+struct pass {
+    struct scheduler *scheduler;
+    struct choice *choice;
+    bool trial;
+    struct turn *turns; /* a heap */
+    size_t turn_count, turns_with_room;
+    size_t reservations, searches_left;
+};
+
+static void sift_down(struct pass *pass, size_t at)
+{
+    struct turn *turns = pass->turns, moving = turns[at];
+
+    for (size_t child; (child = 2 * at + 1) < pass->turn_count; at = child) {
+        if (child + 1 < pass->turn_count && turn_compare(&turns[child + 1], &turns[child]) < 0)
+            child++;
+        if (turn_compare(&moving, &turns[child]) <= 0)
+            break;
+        turns[at] = turns[child];
+    }
+    turns[at] = moving;
+}
+
+static void line_up(struct pass *pass)
+{
+    struct scheduler *scheduler = pass->scheduler;
+
+    for (struct lane *lane = scheduler->waiting_lanes; lane; lane = lane->next) {
+        struct scheduler_job *job = lane->first;
+        bool has_room = shape_has_room(scheduler, lane->key.shape);
+
+        user_settle(user_of(job), scheduler->now);
+        if (scheduler->policy == POLICY_DEFAULT && !pass->trial && !job->level &&
+            scheduler->now - lane->moved_at >= PATIENCE_MS)
+            job->insists = true;
+        pass->turns[pass->turn_count++] = (struct turn){.job = job, .has_room = has_room};
+        pass->turns_with_room += has_room;
+    }
+}
+
+/* A job that has kept another from free room must get that room, whatever the order becomes. */
+static void hold_back_for(struct pass *pass, struct scheduler_job *job)
+{
+    pass->scheduler->held_back = true;
+    if (!pass->trial && pass->scheduler->policy == POLICY_DEFAULT && job == job->lane->first)
+        job->insists = true;
+}
+
+/* Gives true if the turn must come again among the borrowers. */
+static bool must_borrow(const struct pass *pass, const struct scheduler_job *job)
+{
+    struct queue *queue = queue_of(job);
+
+    if (!would_borrow(job))
+        return is_preemptible(job) && least_gpus(job) &&
+               queue->borrows_in_pass == pass->scheduler->passes;
+    /* Smaller jobs behind it must not use up the quota that it is waiting for. */
+    if (least_gpus(job) <= queue->spec->gpu_quota.value)
+        queue->borrows_in_pass = pass->scheduler->passes;
+    return true;
+}
+
+static bool is_kept_for_another(struct pass *pass, const struct turn *turn,
+                                const struct full_for *full)
+{
+    if (full->pass != pass->scheduler->passes || !least_gpus(turn->job))
+        return false;
+    if (turn->has_room)
+        hold_back_for(pass, full->job);
+    return true;
+}
+
+static bool is_within_limits(struct pass *pass, const struct turn *turn, int64_t *workers)
+{
+    struct scheduler_job *job = turn->job;
+    struct account *account = job->lane->key.account;
+    struct queue *queue = queue_of(job);
+    const struct full_for full = {pass->scheduler->passes, job};
+    enum limit limit = limit_on(job, workers);
+
+    if (limit == LIMIT_GROUP || is_kept_for_another(pass, turn, &account->full) ||
+        (!is_preemptible(job) && is_kept_for_another(pass, turn, &queue->full)))
+        return false;
+    if (limit == LIMIT_USER && least_gpus(job) <= queue->spec->gpus_per_user.value)
+        account->full = full;
+    if (limit == LIMIT_QUOTA && least_gpus(job) <= queue->spec->gpu_quota.value)
+        queue->full = full;
+    /* An elastic job borrows only when its turn as a borrower comes, or nobody else waits. */
+    if (limit == LIMIT_NONE && least_gpus(job) && queue->spec->gpu_quota.given && !turn->borrows &&
+        is_preemptible(job) && pass->scheduler->waiting_lane_count > 1)
+        *workers =
+            smaller(*workers, (queue->spec->gpu_quota.value - queue->gpus) / needs_of(job)->gpus);
+    return limit == LIMIT_NONE;
+}
+
+static bool may_preempt(const struct pass *pass)
+{
+    const struct scheduler *scheduler = pass->scheduler;
+
+    return scheduler->policy == POLICY_DEFAULT && scheduler->preemptible_count &&
+           pass->searches_left && scheduler->claim_count < MOST_CLAIMS;
+}
+
+static struct view view_for(const struct pass *pass, const struct scheduler_job *job)
+{
+    reservations_plan(pass->scheduler, pass->reservations);
+    return (struct view){.reservations = pass->reservations,
+                         .ends_at = time_after(pass->scheduler->now, job->time_limit)};
+}
+
+static bool try_start(struct pass *pass, struct scheduler_job *job, int64_t most)
+{
+    struct scheduler *scheduler = pass->scheduler;
+    struct view view = view_for(pass, job);
+    int64_t workers = largest_fit(scheduler, needs_of(job), &view, most);
+    bool may_fill = is_preemptible(job) && scheduler->policy == POLICY_DEFAULT;
+
+    for (size_t i = 0; !workers && may_fill && i < pass->reservations; i++) {
+        view.fills = &scheduler->reservations[i];
+        workers = largest_fit(scheduler, needs_of(job), &view, most);
+    }
+    if (workers)
+        *pass->choice = (struct choice){.job = job, .view = view, .workers = workers};
+    return workers;
+}
+
+static bool try_preempt(struct pass *pass, const struct turn *turn)
+{
+    CLEANUP(obstacles_free) struct obstacles victims = {0};
+    const struct needs *needs = needs_of(turn->job);
+
+    pass->searches_left--;
+    if (!victims_find(pass->scheduler, turn, &victims))
+        return false;
+    struct view view = view_for(pass, turn->job);
+    if (!obstacles_lift(pass->scheduler, &victims, needs, &view))
+        return false;
+    *pass->choice = (struct choice){
+        .job = turn->job,
+        .view = view,
+        .claim = place_workers(pass->scheduler, turn->job, &view, needs->min_workers),
+        .victims = victims,
+    };
+    obstacles_apply(&victims, 1);
+    victims = (struct obstacles){0};
+    return true;
+}
+
+static void reserve_for(struct pass *pass, struct scheduler_job *job)
+{
+    struct scheduler *scheduler = pass->scheduler;
+    size_t position = pass->reservations;
+
+    if (position == MAX_RESERVATIONS)
+        return;
+    for (size_t i = 0; i < position; i++)
+        if (needs_of(scheduler->reservations[i].job)->scope == needs_of(job)->scope)
+            return;
+    if (scheduler->planned > position && scheduler->reservations[position].job != job)
+        scheduler->planned = position;
+    scheduler->reservations[pass->reservations++].job = job;
+}
+
+/* The first job of the lane that is short enough for a reservation which this one outlasts. */
+static struct scheduler_job *shorter_than(const struct pass *pass, const struct scheduler_job *job)
+{
+    const struct scheduler *scheduler = pass->scheduler;
+    int64_t gap = 0;
+
+    for (size_t i = 0; i < pass->reservations; i++) {
+        int64_t span = scheduler->reservations[i].until - scheduler->now;
+        if (span < job->time_limit)
+            gap = larger(gap, span);
+    }
+    return line_first_within(job->lane, gap);
+}
+
+/* Gives true if the turn, as it has been changed, is to come again. */
+static bool take_turn(struct pass *pass, struct turn *turn)
+{
+    struct scheduler *scheduler = pass->scheduler;
+    struct scheduler_job *job = turn->job, *shorter = NULL;
+    bool is_first = job == job->lane->first;
+    int64_t most;
+
+    if (!shape_is_possible(scheduler, job->lane->key.shape))
+        return false;
+    if (!turn->borrows && must_borrow(pass, job))
+        return turn->borrows = true;
+    if (!is_within_limits(pass, turn, &most) || (turn->has_room && try_start(pass, job, most)) ||
+        (is_first && may_preempt(pass) && try_preempt(pass, turn)))
+        return false;
+    if (turn->has_room) {
+        for (size_t i = 0; i < pass->reservations; i++)
+            if (scheduler->reservations[i].has_nodes)
+                hold_back_for(pass, scheduler->reservations[i].job);
+        shorter = shorter_than(pass, job);
+    }
+    if (is_first)
+        reserve_for(pass, job);
+    turn->job = shorter;
+    return shorter;
+}
+
+static bool is_worth_going_on(const struct pass *pass)
+{
+    if (!pass->turn_count || pass->choice->job)
+        return false;
+    if (pass->scheduler->policy == POLICY_FIFO && pass->reservations)
+        return false;
+    return pass->turns_with_room || may_preempt(pass) || pass->scheduler->undersized_count;
+}
+
+void pass_choose(struct scheduler *scheduler, bool trial, struct choice *choice)
+{
+    CLEANUP(free_pointer)
+    struct turn *turns = xreallocarray(NULL, scheduler->waiting_lane_count + 1, sizeof *turns);
+    struct pass pass = {scheduler, choice, trial, turns, .searches_left = MOST_PREEMPTION_SEARCHES};
+
+    *choice = (struct choice){0};
+    scheduler->passes++;
+    line_up(&pass);
+    for (size_t at = is_worth_going_on(&pass) ? pass.turn_count / 2 : 0; at-- > 0;)
+        sift_down(&pass, at);
+    while (is_worth_going_on(&pass)) {
+        if (!take_turn(&pass, &turns[0])) {
+            pass.turns_with_room -= turns[0].has_room;
+            turns[0] = turns[--pass.turn_count];
+        }
+        sift_down(&pass, 0);
+    }
+    choice->view.reservations = pass.reservations;
+}
+
+void choice_free(struct choice *choice)
+{
+    free(choice->claim);
+    obstacles_free(&choice->victims);
+}

@@ -1,0 +1,75 @@
+/* pass.h - one walk along the queue, and the ways in which it makes room for a job. */
+#pragma once
+
+#include "daemon/core/scheduler/fit.h"
+
+/* A waiting job's place in the queue. */
+struct turn {
+    struct scheduler_job *job;
+    bool borrows; /* it would run beyond its queue's quota, so it comes after all that would not */
+    bool has_room;
+};
+
+/* What is in a job's way, and the order in which to look to it for room. */
+struct obstacle {
+    struct grant *grant;
+    int64_t keys[6];
+    bool lifted;
+};
+
+struct obstacles {
+    struct obstacle *items;
+    size_t count;
+};
+
+/* The first thing that a pass would do. */
+struct choice {
+    struct scheduler_job *job; /* NULL: nothing */
+    struct view view;
+    int64_t workers;
+    struct grant *claim;      /* or NULL, if it can start now */
+    struct obstacles victims; /* those that are marked as lifted must stop for the claim */
+};
+
+enum limit {
+    LIMIT_NONE,
+    LIMIT_GROUP,
+    LIMIT_USER,
+    LIMIT_QUOTA
+};
+
+/* order.c */
+int turn_compare(const struct turn *a, const struct turn *b);
+bool would_borrow(const struct scheduler_job *job);
+/* The limit that keeps a job from starting, and the most workers that its limits allow. */
+enum limit limit_on(const struct scheduler_job *job, int64_t *workers);
+
+/* pass.c. A trial leaves no mark on the queue's order. */
+void pass_choose(struct scheduler *scheduler, bool trial, struct choice *choice);
+void choice_free(struct choice *choice);
+
+/* obstacles.c */
+bool grant_is_in_scope(const struct grant *grant, struct scope *scope);
+/* When its time limit ends it, or NEVER. */
+int64_t grant_end(const struct scheduler *scheduler, const struct grant *grant);
+struct obstacle *obstacles_add(struct obstacles *obstacles, struct grant *grant);
+/* Sort them, and lift the earliest that the job's least size needs. If it cannot fit, none stays
+ * lifted. */
+bool obstacles_lift(const struct scheduler *scheduler, struct obstacles *obstacles,
+                    const struct needs *needs, const struct view *view);
+/* Count those that are marked as lifted against their nodes again (1), or not (-1). */
+void obstacles_apply(const struct obstacles *obstacles, int sign);
+void obstacles_free(struct obstacles *obstacles);
+
+/* reserve.c: bring the first `count` reservations up to date. */
+void reservations_plan(struct scheduler *scheduler, size_t count);
+
+/* preempt.c */
+/* From when the waiting job may take what the grant holds, or NEVER. */
+int64_t preemptible_from(const struct turn *turn, const struct grant *grant);
+/* The jobs that it may preempt now, if any, and those that are stopping already. */
+bool victims_find(struct scheduler *scheduler, const struct turn *turn, struct obstacles *victims);
+
+/* elastic.c: the running job, if any, that should now restart with more workers. */
+struct grant *growth_find(struct scheduler *scheduler, size_t reservations);
+void resize_begin(struct scheduler *scheduler, struct grant *grant);

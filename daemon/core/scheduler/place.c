@@ -1,0 +1,207 @@
+/* place.c - choose the nodes, then the GPUs, for workers that are known to fit.
+ *
+ * First the layout: how many nodes, and how many workers on each. Then each part of the layout,
+ * the largest first, takes the fullest node with room for it, which leaves whole nodes free.
+ */
+#include "common/cleanup.h"
+#include "common/memory.h"
+#include "daemon/core/scheduler/fit.h"
+
+struct offer {
+    struct scheduler_node *node;
+    struct room room;
+    int64_t capacity;
+    int64_t waste[3]; /* what using it would spoil, the weightiest first */
+    bool taken;
+};
+
+struct offers {
+    struct offer *items;
+    size_t count;
+    struct tally tally;
+};
+
+static bool has_part_of_a_gpu(const struct offer *offer, int64_t part)
+{
+    FOR_EACH_GPU (gpu, offer->room.gpus & ~offer->room.idle)
+        if (offer->node->gpus[gpu].used + part <= WHOLE)
+            return true;
+    return false;
+}
+
+static void weigh(struct offer *offer, const struct needs *needs)
+{
+    const struct scheduler_node *node = offer->node;
+
+    if (!needs->gpus && !needs->cpus && !needs->memory) {
+        /* It takes nothing from others, and runs best where least else does. */
+        offer->waste[0] = node->used.workers;
+        offer->waste[1] = count_gpus(node->listed);
+        return;
+    }
+    offer->waste[0] = needs->gpus % WHOLE && !has_part_of_a_gpu(offer, needs->gpus);
+    offer->waste[1] = count_gpus(node->usable & ~node->busy);
+    offer->waste[2] = needs->gpus ? 0 : node->total.cpus - node->used.cpus;
+}
+
+static int compare_waste(const void *one, const void *other)
+{
+    const struct offer *a = one, *b = other;
+
+    for (size_t i = 0; i < COUNT_OF(a->waste); i++)
+        ORDER_BY(a->waste[i], b->waste[i]);
+    ORDER_BY(a->node->index, b->node->index);
+    return 0;
+}
+
+static int compare_descending(const void *a, const void *b)
+{
+    ORDER_BY(*(const int64_t *)b, *(const int64_t *)a);
+    return 0;
+}
+
+static void gather(const struct scheduler *scheduler, const struct needs *needs,
+                   const struct view *view, int64_t workers, bool sharing, struct offers *offers)
+{
+    offers->count = 0;
+    offers->tally = tally_empty(needs, workers);
+    for (size_t i = 0; i < scheduler->node_count; i++) {
+        struct offer offer = {.node = scheduler->nodes[i]};
+        if (!room_on(scheduler, needs, view, offer.node, &offer.room))
+            continue;
+        offer.capacity = room_capacity(needs, view, offer.node, &offer.room, sharing);
+        if (!offer.capacity)
+            continue;
+        weigh(&offer, needs);
+        tally_add(&offers->tally, offer.capacity, 1);
+        offers->items[offers->count++] = offer;
+    }
+}
+
+/* Fill `parts` with the workers for each node, descending, and give the number of nodes. */
+static size_t lay_out(const struct needs *needs, const struct offers *offers, int64_t *parts)
+{
+    int64_t left = offers->tally.workers;
+    size_t count = 0;
+
+    if (offers->tally.per_node) {
+        for (; left > 0; left -= offers->tally.per_node)
+            parts[count++] = smaller(left, offers->tally.per_node);
+        return count;
+    }
+    bool spread = needs->placement == PLACEMENT_SPREAD && left > 1;
+    for (size_t i = 0; i < offers->count; i++) {
+        parts[i] = offers->items[i].capacity;
+        if (parts[i] >= left && !spread) {
+            parts[0] = left;
+            return 1;
+        }
+    }
+    qsort(parts, offers->count, sizeof *parts, compare_descending);
+    for (int64_t covered = 0; covered < left && count < offers->count; count++)
+        covered += spread ? 1 : parts[count];
+    /* The smallest node first takes its even share, or all that it can. */
+    for (size_t i = count; i-- > 0; left -= parts[i])
+        parts[i] = smaller(parts[i], left / (int64_t)(i + 1));
+    return count;
+}
+
+/* The GPU with the least left that is enough, among `gpus`; `taken` is this job's own use. */
+static int fullest_with_room(const struct scheduler_node *node, uint64_t gpus, const int64_t *taken,
+                             int64_t part)
+{
+    int best = -1;
+
+    FOR_EACH_GPU (gpu, gpus) {
+        int64_t used = node->gpus[gpu].used;
+        if (used + taken[gpu] + part > WHOLE)
+            continue;
+        if (best < 0 || taken[gpu] < taken[best] ||
+            (taken[gpu] == taken[best] && used > node->gpus[best].used))
+            best = (int)gpu;
+    }
+    return best;
+}
+
+static void choose_gpu_parts(const struct offer *offer, int64_t part, int64_t workers,
+                             struct share *shares)
+{
+    int64_t taken[MAX_GPUS_IN_NODE] = {0};
+    uint64_t untouched = offer->room.idle;
+
+    for (int64_t worker = 0; worker < workers; worker++) {
+        int gpu = fullest_with_room(offer->node, offer->room.gpus, taken, part);
+        if (gpu < 0)
+            abort();
+        if (untouched & gpu_bit(gpu)) {
+            uint64_t least_missed;
+            links_choose(&offer->node->links, untouched, 1, 1, &least_missed);
+            gpu = first_gpu(least_missed);
+            untouched &= ~least_missed;
+        }
+        taken[gpu] += part;
+        shares[worker].gpus = gpu_bit(gpu);
+    }
+}
+
+static void fill_shares(const struct needs *needs, const struct offer *offer, int64_t workers,
+                        struct share *shares)
+{
+    uint64_t sets[MAX_GPUS_IN_NODE];
+
+    for (int64_t worker = 0; worker < workers; worker++)
+        shares[worker] = (struct share){.node = offer->node};
+    if (needs->gpus >= WHOLE) {
+        links_choose(&offer->node->links, offer->room.idle, (int)workers,
+                     (int)(needs->gpus / WHOLE), sets);
+        for (int64_t worker = 0; worker < workers; worker++)
+            shares[worker].gpus = sets[worker];
+    } else if (needs->gpus) {
+        choose_gpu_parts(offer, needs->gpus, workers, shares);
+    }
+}
+
+static const struct offer *least_wasteful(const struct offers *offers, int64_t workers)
+{
+    const struct offer *best = NULL;
+
+    for (const struct offer *offer = offers->items; offer < offers->items + offers->count; offer++)
+        if (!offer->taken && offer->capacity >= workers &&
+            (!best || compare_waste(offer, best) < 0))
+            best = offer;
+    if (!best)
+        abort();
+    return best;
+}
+
+struct grant *place_workers(const struct scheduler *scheduler, struct scheduler_job *job,
+                            const struct view *view, int64_t workers)
+{
+    const struct needs *needs = needs_of(job);
+    CLEANUP(free_pointer)
+    struct offer *items = xreallocarray(NULL, scheduler->node_count, sizeof *items);
+    CLEANUP(free_pointer)
+    int64_t *parts = xreallocarray(NULL, scheduler->node_count, sizeof *parts);
+    struct offers offers = {.items = items};
+    struct grant *grant = grant_new(job, workers);
+    struct share *shares = grant->shares;
+
+    gather(scheduler, needs, view, workers, false, &offers);
+    if (!tally_fits(&offers.tally))
+        gather(scheduler, needs, view, workers, true, &offers);
+    size_t part_count = lay_out(needs, &offers, parts);
+    if (part_count == 1) {
+        fill_shares(needs, least_wasteful(&offers, workers), workers, shares);
+        return grant;
+    }
+    qsort(items, offers.count, sizeof *items, compare_waste);
+    for (size_t part = 0, at = 0; part < part_count; shares += parts[part++]) {
+        if (part && parts[part] != parts[part - 1])
+            at = 0;
+        while (items[at].taken || items[at].capacity < parts[part])
+            at++;
+        items[at].taken = true;
+        fill_shares(needs, &items[at], parts[part], shares);
+    }
+    return grant;
+}

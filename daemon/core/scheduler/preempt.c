@@ -1,0 +1,103 @@
+/* preempt.c - which running jobs give way to a waiting one, and in what order.
+ *
+ * A job that allows it gives way at once to the job whose reserved room it filled, to a queue
+ * whose share it borrowed, and to a higher priority. Among equals it first gets a fair run, then
+ * gives way to a user who holds less, or to a job that has had much less service.
+ */
+#include "daemon/core/scheduler/pass.h"
+
+#define FAIR_RUN_MS (10 * MINUTE_MS)
+/* For a job that had waited as long as anyone should. */
+#define OVERDUE_RUN_MS (PATIENCE_MS / 4)
+
+static bool is_borrowed(const struct grant *grant)
+{
+    const struct queue *queue = queue_of(grant->job);
+
+    return grant->gpus && queue->spec && queue->spec->gpu_quota.given &&
+           queue->gpus > queue->spec->gpu_quota.value;
+}
+
+static bool fills_for(const struct grant *grant, const struct scheduler_job *job)
+{
+    return grant->fills && grant->fills_for == job->id;
+}
+
+/* When it will have had more service than a job of this level. */
+static int64_t outserves_at(const struct grant *grant, int level)
+{
+    int64_t ceiling = level_ceiling(level), left = ceiling - grant->job->served;
+
+    if (left <= 0)
+        return grant->served_at;
+    if (ceiling == NEVER || !grant->gpus)
+        return NEVER;
+    return grant->served_at + (left * WHOLE + grant->gpus - 1) / grant->gpus;
+}
+
+int64_t preemptible_from(const struct turn *turn, const struct grant *grant)
+{
+    const struct scheduler_job *job = turn->job, *running = grant->job;
+    bool same_queue = queue_of(job) == queue_of(running);
+
+    if (!is_preemptible(running))
+        return NEVER;
+    if (fills_for(grant, job))
+        return grant->since;
+    if (turn->borrows && !same_queue && !is_borrowed(grant))
+        return NEVER;
+    if (!turn->borrows && is_borrowed(grant) && (!same_queue || job->priority >= running->priority))
+        return grant->since;
+    if (job->priority != running->priority)
+        return job->priority > running->priority ? grant->since : NEVER;
+
+    int64_t rested = grant->since + (grant->overdue ? OVERDUE_RUN_MS : FAIR_RUN_MS);
+    if (user_of(job) != user_of(running)) {
+        int64_t mine = user_of(job)->gpus, theirs = user_of(running)->gpus, need = least_gpus(job);
+        if (mine >= theirs)
+            return NEVER;
+        /* Only so far that the other user is not left with less. An elastic job loses only part. */
+        int64_t loss = grant->gpus - need >= least_gpus(running) ? need : larger(grant->gpus, need);
+        if (need && mine + need <= theirs - loss)
+            return rested;
+    }
+    return larger(rested, outserves_at(grant, job->level));
+}
+
+static void add_victim(const struct scheduler *scheduler, const struct turn *turn,
+                       struct grant *grant, struct obstacles *victims)
+{
+    const struct scheduler_job *job = grant->job;
+    int64_t *keys = obstacles_add(victims, grant)->keys;
+
+    keys[0] = grant->stopping ? 0 : fills_for(grant, turn->job) ? 1 : is_borrowed(grant) ? 2 : 3;
+    keys[1] = job->priority;
+    keys[2] = grant->workers <= needs_of(job)->min_workers;
+    keys[3] = -user_of(job)->gpus;
+    keys[4] = -scheduler_job_served(job, scheduler->now);
+}
+
+static void count_stopping(const struct scheduler *scheduler, int sign)
+{
+    for (const struct grant *grant = scheduler->grants; grant; grant = grant->next)
+        if (grant->stopping)
+            grant_apply_to_accounts(grant, sign);
+}
+
+bool victims_find(struct scheduler *scheduler, const struct turn *turn, struct obstacles *victims)
+{
+    bool found = false;
+
+    count_stopping(scheduler, -1);
+    for (struct grant *grant = scheduler->grants; grant; grant = grant->next) {
+        int64_t from = grant->stopping ? scheduler->now : preemptible_from(turn, grant);
+        if (from > scheduler->now) {
+            wake_by(scheduler, from);
+        } else if (grant_is_in_scope(grant, needs_of(turn->job)->scope)) {
+            add_victim(scheduler, turn, grant, victims);
+            found |= !grant->stopping;
+        }
+    }
+    count_stopping(scheduler, 1);
+    return found;
+}

@@ -1,0 +1,105 @@
+/* reserve.c - set room aside for a job that must wait, so that later jobs cannot starve it.
+ *
+ * It counts on the jobs that end soonest by their time limits. Where there are none, it takes the
+ * nodes with the fewest workers to wait for, and keeps to them while they drain.
+ */
+#include "common/cleanup.h"
+#include "daemon/core/scheduler/pass.h"
+
+static void add_obstacles(const struct scheduler *scheduler, struct scheduler_job *job,
+                          struct grant *grants, struct obstacles *obstacles)
+{
+    const struct turn turn = {.job = job, .borrows = would_borrow(job)};
+
+    for (struct grant *grant = grants; grant; grant = grant->next) {
+        if (!grant_is_in_scope(grant, needs_of(job)->scope))
+            continue;
+        const struct share *share = grant->shares;
+        while (!share->node)
+            share++;
+        const struct scheduler_node *node = share->node;
+        int64_t *keys = obstacles_add(obstacles, grant)->keys;
+        bool gives_way = scheduler->policy == POLICY_DEFAULT && !grant->claim &&
+                         preemptible_from(&turn, grant) <= scheduler->now;
+
+        keys[0] = gives_way ? scheduler->now : grant_end(scheduler, grant);
+        /* What has run for long is likely to go on. */
+        keys[1] = scheduler->now - grant->since > PATIENCE_MS;
+        keys[2] = !node->kept.serial || node->kept.for_job != job->id;
+        keys[3] = node->used.workers;
+        keys[4] = (int64_t)node->index;
+        keys[5] = grant->since;
+    }
+}
+
+/* While the obstacles are lifted: note what the job needs beside what will still be in use. */
+static void note_needs(const struct grant *plan, const struct kept_room *blank)
+{
+    for (const struct share *share = plan->shares; share < plan->shares + plan->share_count;
+         share++) {
+        struct kept_room *kept = &share->node->kept;
+
+        if (kept->serial != blank->serial) {
+            *kept = *blank;
+            kept->amounts = share->node->used;
+        }
+        kept->gpus |= share->gpus;
+        kept->amounts.cpus += plan->cpus;
+        kept->amounts.memory += plan->memory;
+        kept->amounts.workers++;
+    }
+}
+
+/* With them back: keep only so much of what is free now as they will not supply. */
+static void keep_the_rest(struct scheduler_node *node, uint64_t will_be_idle, bool whole_gpus)
+{
+    struct kept_room *kept = &node->kept;
+
+    kept->amounts.cpus = larger(0, kept->amounts.cpus - node->used.cpus);
+    kept->amounts.memory = larger(0, kept->amounts.memory - node->used.memory);
+    kept->amounts.workers = larger(0, kept->amounts.workers - node->used.workers);
+    if (!whole_gpus)
+        return;
+    int wanted = count_gpus(kept->gpus);
+    uint64_t supplied = first_gpus(will_be_idle & node->busy, wanted);
+
+    kept->gpus = supplied | first_gpus(kept->gpus & ~node->busy, wanted - count_gpus(supplied));
+}
+
+static void plan_one(struct scheduler *scheduler, size_t position)
+{
+    struct reservation *reservation = &scheduler->reservations[position];
+    struct scheduler_job *job = reservation->job;
+    const struct needs *needs = needs_of(job);
+    const struct view view = {.reservations = position, .avoids_reserved_nodes = true};
+    CLEANUP(obstacles_free) struct obstacles obstacles = {0};
+
+    reservation->serial = ++scheduler->marks;
+    reservation->until = scheduler->now;
+    add_obstacles(scheduler, job, scheduler->grants, &obstacles);
+    add_obstacles(scheduler, job, scheduler->claims, &obstacles);
+    reservation->has_nodes = obstacles_lift(scheduler, &obstacles, needs, &view);
+    if (!reservation->has_nodes)
+        return;
+
+    CLEANUP(free_pointer)
+    struct grant *plan = place_workers(scheduler, job, &view, needs->min_workers);
+    note_needs(plan, &(struct kept_room){job->id, reservation->serial, .position = position});
+    /* From here on, a share's GPUs are all that the job could have on that node. */
+    for (struct share *share = plan->shares; share < plan->shares + plan->share_count; share++)
+        share->gpus =
+            scope_at(needs->scope, share->node)->gpus & share->node->usable & ~share->node->busy;
+    obstacles_apply(&obstacles, 1);
+    for (struct share *share = plan->shares; share < plan->shares + plan->share_count; share++)
+        if (share == plan->shares || share->node != share[-1].node)
+            keep_the_rest(share->node, share->gpus, needs->gpus >= WHOLE);
+    for (size_t i = 0; i < obstacles.count; i++)
+        if (obstacles.items[i].lifted && obstacles.items[i].keys[0] != NEVER)
+            reservation->until = larger(reservation->until, obstacles.items[i].keys[0]);
+}
+
+void reservations_plan(struct scheduler *scheduler, size_t count)
+{
+    while (scheduler->planned < count)
+        plan_one(scheduler, scheduler->planned++);
+}

@@ -1,0 +1,372 @@
+/* state.h - what the scheduler keeps, shared by its own files only.
+ *
+ *   scope   the nodes and GPUs that a queue, labels and an accelerator type allow
+ *   shape   a scope, and what a job asks of it
+ *   lane    one user's jobs of one shape; those that wait stand in its line
+ *   grant   what one job holds, worker by worker
+ *
+ * Jobs that ask alike share all of these, so a pass visits lanes and not jobs. To ask "what if
+ * that job were gone?", code lifts its grant off the real state and puts it back before returning.
+ */
+#pragma once
+
+#include "daemon/core/scheduler/links.h"
+#include "daemon/core/scheduler/scheduler.h"
+
+#include <uthash.h>
+
+#define NEVER INT64_MAX
+#define MINUTE_MS INT64_C(60000)
+#define HOUR_MS (60 * MINUTE_MS)
+/* After waiting this long, a job's past service and its user's share no longer count against it. */
+#define PATIENCE_MS (24 * HOUR_MS)
+
+enum {
+    MAX_RESERVATIONS = 8,
+    FREED_NODES_KEPT = 64
+};
+
+static inline int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t larger(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* In a comparison function: the first key that differs decides, the lower first. */
+#define ORDER_BY(a, b)                                                                             \
+    do {                                                                                           \
+        if ((a) != (b))                                                                            \
+            return (a) < (b) ? -1 : 1;                                                             \
+    } while (0)
+
+struct amounts {
+    int64_t cpus, memory, workers;
+};
+
+/* A GPU keeps its slot for as long as it is listed or held. Masks are of slots. */
+struct gpu_slot {
+    char *uuid, *model, *unusable;
+    int64_t index;
+    int64_t used; /* in thousandths */
+};
+
+/* The part of a node that is set aside for a waiting job. */
+struct kept_room {
+    int64_t for_job;
+    uint64_t serial; /* in force while the reservation in `position` has the same */
+    size_t position;
+    uint64_t gpus;
+    struct amounts amounts;
+};
+
+struct scheduler_node {
+    struct amounts total, used;
+    uint64_t listed, usable, busy;
+    uint64_t stamp; /* changes with whatever a scope depends on; no two nodes have the same */
+    size_t index;
+    char *closed;
+    struct kept_room kept;
+    uint64_t mark; /* for whoever is walking the nodes; see scheduler.marks */
+    struct gpu_slot *gpus;
+    size_t slot_count;
+    struct link_map links;
+    struct strings labels;
+    int64_t own_max_workers;
+    char *name;
+    void *owner;
+};
+
+/* In one pass, a limit's remainder is kept for the first job that it was too small for. */
+struct full_for {
+    uint64_t pass;
+    struct scheduler_job *job;
+};
+
+struct queue {
+    char *name;
+    const struct queue_spec *spec; /* NULL if the cluster file does not have it */
+    int64_t gpus, firm_gpus;       /* held; firm ones by jobs that cannot be preempted */
+    struct full_for full;
+    uint64_t borrows_in_pass;
+    UT_hash_handle hh;
+};
+
+struct user {
+    char *name;
+    int64_t gpus, workers; /* held */
+    double usage;          /* recent GPU time, fading */
+    int64_t usage_at;
+    UT_hash_handle hh;
+};
+
+/* One user in one queue. */
+struct account {
+    struct account_key {
+        struct user *user;
+        struct queue *queue;
+    } key;
+    int64_t gpus;
+    struct full_for full;
+    UT_hash_handle hh;
+};
+
+struct group {
+    int64_t id, limit, holding;
+    size_t references;
+    UT_hash_handle hh;
+};
+
+struct scope_entry {
+    uint64_t stamp, gpus;
+    bool allowed;
+};
+
+struct scope {
+    struct arena arena;
+    struct queue *queue;
+    struct strings labels;
+    const char *accelerator_type;
+    struct scope_entry *entries; /* by node index, worked out when first needed */
+    size_t entry_count, references;
+    UT_hash_handle hh;
+};
+
+struct needs {
+    struct scope *scope;
+    int64_t min_workers, max_workers, workers_per_node, placement;
+    int64_t gpus, cpus, memory; /* per worker */
+};
+
+struct shape {
+    struct needs needs;
+    uint64_t misfit_at;   /* it did not fit when scheduler.freed_count was this; 0 if it did */
+    uint64_t possible_at; /* scheduler.layouts when `possible` was worked out */
+    bool possible;
+    char *shortage; /* in words, as of `shortage_at` changes */
+    const char *shortage_code;
+    uint64_t shortage_at;
+    size_t references;
+    UT_hash_handle hh;
+};
+
+struct lane {
+    struct lane_key {
+        struct shape *shape;
+        struct account *account;
+        struct group *group; /* NULL unless it has a limit */
+        int64_t preemptible;
+    } key;
+    struct scheduler_job *line, *first;
+    int64_t moved_at; /* when it last started a job, or began to wait */
+    size_t references;
+    struct lane *prev, *next; /* among those in which jobs wait */
+    UT_hash_handle hh;
+};
+
+struct scheduler_job {
+    struct scheduler_job *left, *right; /* in its lane's line */
+    int64_t shortest_limit;             /* of its subtree */
+    uint32_t subtree_size;
+    uint8_t level;   /* of service had; the lower goes first */
+    uint8_t resizes; /* recent ones */
+    bool waiting : 1;
+    bool insists : 1; /* it goes first within its priority */
+    bool overdue : 1; /* it has waited so long that its level was reset */
+    int64_t id, priority, served;
+    int64_t time_limit; /* or NEVER */
+    struct lane *lane;
+    struct grant *grant;
+    struct setback *setback;
+    void *owner;
+    struct scheduler_job *prev, *next; /* among all */
+};
+
+/* A waiting job whose level is not the first. */
+struct setback {
+    struct scheduler_job *job;
+    int64_t until;
+    struct setback *prev, *next;
+};
+
+struct share {
+    struct scheduler_node *node; /* NULL once released */
+    uint64_t gpus;
+};
+
+struct grant {
+    struct scheduler_job *job;
+    int64_t gpu_part, cpus, memory; /* of each GPU, and for each worker */
+    int64_t gpus, workers;          /* still held */
+    int64_t since, served_at;
+    bool claim; /* not started: its room overlaps that of jobs which are stopping for it */
+    bool stopping, resizing, overdue;
+    bool fills; /* it runs in room that is reserved for the job `fills_for` */
+    int64_t fills_for;
+    uint64_t tried_at;  /* of a claim: scheduler.freed_count when it last failed to start */
+    int64_t room_since; /* of an elastic job: since when it could be larger; else NEVER */
+    struct grant *prev, *next;
+    size_t share_count;
+    struct share shares[];
+};
+
+struct reservation {
+    struct scheduler_job *job;
+    bool has_nodes;
+    int64_t until; /* a job that ends by then delays it no further */
+    uint64_t serial;
+};
+
+struct scheduler {
+    enum policy policy;
+    int64_t now, wake;
+
+    struct arena configuration;
+    struct cluster_spec cluster; /* its nodes, and each queue's, are sorted by name */
+
+    struct scheduler_node **nodes;
+    size_t node_count;
+    struct queue *queues;
+    struct user *users;
+    struct account *accounts;
+    struct group *groups;
+    struct scope *scopes;
+    struct shape *shapes;
+    struct lane *lanes, *waiting_lanes;
+    struct scheduler_job *jobs;
+    struct setback *setbacks; /* the soonest first */
+    struct grant *grants, *claims;
+    size_t waiting_lane_count, claim_count;
+    size_t preemptible_count, undersized_count; /* of grants */
+
+    /* The nodes that last gained room: a shape that did not fit need look only at these. */
+    struct scheduler_node *freed[FREED_NODES_KEPT];
+    uint64_t freed_count;
+
+    struct reservation reservations[MAX_RESERVATIONS];
+    size_t planned; /* how many of them are up to date */
+
+    bool unsettled; /* a pass may find something to do */
+    bool held_back; /* the last pass passed over a job that had room */
+    uint64_t changes, passes;
+    uint64_t layouts; /* counts changes to the nodes themselves */
+    uint64_t marks;   /* the source of stamps, serials and marks, each used once */
+
+    struct decision *stops; /* decided, and not yet taken */
+    size_t stop_count;
+    struct arena answer;
+};
+
+static inline struct needs *needs_of(const struct scheduler_job *job)
+{
+    return &job->lane->key.shape->needs;
+}
+
+static inline struct user *user_of(const struct scheduler_job *job)
+{
+    return job->lane->key.account->key.user;
+}
+
+static inline struct queue *queue_of(const struct scheduler_job *job)
+{
+    return job->lane->key.account->key.queue;
+}
+
+static inline bool is_preemptible(const struct scheduler_job *job)
+{
+    return job->lane->key.preemptible;
+}
+
+static inline int64_t least_gpus(const struct scheduler_job *job)
+{
+    return needs_of(job)->gpus * needs_of(job)->min_workers;
+}
+
+static inline int64_t time_after(int64_t start, int64_t span)
+{
+    return span == NEVER ? NEVER : start + span;
+}
+
+static inline void note_change(struct scheduler *scheduler)
+{
+    scheduler->unsettled = true;
+    scheduler->planned = 0;
+    scheduler->changes++;
+}
+
+static inline void note_freed(struct scheduler *scheduler, struct scheduler_node *node)
+{
+    scheduler->freed[scheduler->freed_count++ % FREED_NODES_KEPT] = node;
+    note_change(scheduler);
+}
+
+static inline void wake_by(struct scheduler *scheduler, int64_t time)
+{
+    scheduler->wake = smaller(scheduler->wake, time);
+}
+
+/* nodes.c */
+/* The slot of a UUID, made if it is new; -1 if the node has no slot left. */
+int slot_for_uuid(struct scheduler_node *node, const char *uuid);
+void nodes_discard(struct scheduler *scheduler);
+struct strings strings_sorted_copy(struct arena *arena, struct strings list);
+
+/* scope.c */
+bool model_matches(const char *model, const char *wanted);
+bool strings_include(struct strings list, const char *text);
+int compare_names(const void *a, const void *b);
+/* A demand's own queue, or else the first that its user may use. */
+const char *queue_name_for(const struct scheduler *scheduler, const struct demand *demand);
+const struct queue_spec *queue_spec_named(const struct scheduler *scheduler, const char *name);
+bool queue_admits_user(const struct queue_spec *queue, const char *user);
+bool scope_has_queue_node(const struct scope *scope, const struct scheduler_node *node);
+/* The first label that the node lacks, or NULL. */
+const char *scope_missing_label(const struct scope *scope, const struct scheduler_node *node);
+const struct scope_entry *scope_refresh(struct scope *scope, const struct scheduler_node *node);
+
+static inline const struct scope_entry *scope_at(struct scope *scope,
+                                                 const struct scheduler_node *node)
+{
+    if (node->index < scope->entry_count && scope->entries[node->index].stamp == node->stamp)
+        return &scope->entries[node->index];
+    return scope_refresh(scope, node);
+}
+
+/* lanes.c */
+struct needs needs_from(const struct scaling_spec *scaling, struct scope *scope);
+struct lane *lane_acquire(struct scheduler *scheduler, const struct demand *demand);
+void lane_release(struct scheduler *scheduler, struct lane *lane);
+void lanes_discard(struct scheduler *scheduler);
+
+/* line.c */
+int line_compare(const struct scheduler_job *a, const struct scheduler_job *b);
+void line_insert(struct scheduler *scheduler, struct scheduler_job *job);
+void line_remove(struct scheduler *scheduler, struct scheduler_job *job);
+/* The first job whose time limit is at most `span`, or NULL. */
+struct scheduler_job *line_first_within(const struct lane *lane, int64_t span);
+/* The job that follows, or NULL. */
+struct scheduler_job *line_after(const struct scheduler_job *job);
+
+/* grants.c */
+struct grant *grant_new(struct scheduler_job *job, size_t workers);
+/* Count a grant against its nodes and accounts (1), or lift it off them (-1). */
+void grant_apply(const struct grant *grant, int sign);
+void grant_apply_to_accounts(const struct grant *grant, int sign);
+void share_apply(const struct grant *grant, const struct share *share, int sign);
+/* Make it its job's, and the reverse, which frees it. */
+void grant_install(struct scheduler *scheduler, struct grant *grant);
+void grant_remove(struct scheduler *scheduler, struct grant *grant);
+void grant_enrol(struct scheduler *scheduler, const struct grant *grant, int sign);
+/* Put the jobs that have claims, and a lower priority than this, back in line. */
+void claims_drop_below(struct scheduler *scheduler, int64_t priority);
+void user_settle(struct user *user, int64_t now);
+
+/* jobs.c */
+/* The service, in GPU milliseconds, at which a job leaves a level. */
+int64_t level_ceiling(int level);
+int level_for(int64_t served);
+void setback_end(struct scheduler *scheduler, struct scheduler_job *job);
+void setbacks_expire(struct scheduler *scheduler);

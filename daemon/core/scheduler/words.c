@@ -1,0 +1,235 @@
+/* words.c - put a shortage into words: the first thing that rules the job out, with its numbers. */
+#include "daemon/core/scheduler/words.h"
+
+#include "common/cleanup.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    MOST_ITEMS_NAMED = 5
+};
+
+struct short_text say_amount(enum resource resource, int64_t amount)
+{
+    struct short_text words;
+
+    if (resource == RESOURCE_WORKERS)
+        return text_count(amount, "worker slot");
+    if (resource == RESOURCE_MEMORY)
+        snprintf(words.text, sizeof words.text, "%.24s of memory", text_size(amount).text);
+    else
+        snprintf(words.text, sizeof words.text, "%.10g %s%s", (double)amount / WHOLE,
+                 resource == RESOURCE_GPUS ? "GPU" : "CPU", amount == WHOLE ? "" : "s");
+    return words;
+}
+
+int64_t need_of(const struct needs *needs, enum resource resource)
+{
+    return (int64_t[]){needs->gpus, needs->cpus, needs->memory, 1}[resource];
+}
+
+int64_t supply_in(const struct needs *needs, const struct view *view,
+                  const struct scheduler_node *node, const struct room *room,
+                  enum resource resource)
+{
+    int64_t gpus = count_gpus(room->idle) * WHOLE;
+
+    if (needs->gpus % WHOLE && view->outlook == OUTLOOK_NOW)
+        FOR_EACH_GPU (gpu, room->gpus & ~room->idle)
+            gpus += larger(0, WHOLE - node->gpus[gpu].used);
+    return larger(0, (int64_t[]){gpus, room->amounts.cpus, room->amounts.memory,
+                                 room->amounts.workers}[resource]);
+}
+
+bool say_item(struct buffer *out, size_t place)
+{
+    if (place && place < MOST_ITEMS_NAMED)
+        buffer_printf(out, ", ");
+    return place < MOST_ITEMS_NAMED;
+}
+
+void say_rest(struct buffer *out, size_t count)
+{
+    if (count > MOST_ITEMS_NAMED)
+        buffer_printf(out, " and %zu more", count - MOST_ITEMS_NAMED);
+}
+
+const char *say_finish(struct arena *arena, const struct buffer *text)
+{
+    CLEANUP(buffer_free) struct buffer safe = {0};
+
+    text_append_printable(&safe, buffer_text(text), text->length);
+    return arena_strdup(arena, buffer_text(&safe));
+}
+
+static void say_models(struct buffer *out, const struct scheduler *scheduler, struct scope *scope)
+{
+    const char *named[MOST_ITEMS_NAMED];
+    struct strings models = {named, 0};
+
+    for (size_t i = 0; i < scheduler->node_count; i++) {
+        const struct scheduler_node *node = scheduler->nodes[i];
+        FOR_EACH_GPU (gpu, scope_at(scope, node)->allowed ? node->listed : 0) {
+            const char *model = node->gpus[gpu].model ? node->gpus[gpu].model : "unnamed";
+            if (!strings_include(models, model) && say_item(out, models.count))
+                buffer_printf(out, "%s", named[models.count++] = model);
+        }
+    }
+}
+
+/* Gives false if there are nodes of the right kind. */
+static bool say_no_such_node(struct buffer *out, const struct scheduler *scheduler,
+                             const struct needs *needs)
+{
+    struct scope *scope = needs->scope;
+    size_t in_queue = 0, allowed = 0, with_gpus = 0, with_type = 0;
+
+    for (size_t i = 0; i < scheduler->node_count; i++) {
+        const struct scheduler_node *node = scheduler->nodes[i];
+        const struct scope_entry *entry = scope_at(scope, node);
+        in_queue += scope_has_queue_node(scope, node);
+        allowed += entry->allowed;
+        with_gpus += entry->allowed && node->listed;
+        with_type += entry->allowed && entry->gpus;
+    }
+    if (!scope->queue->spec) {
+        buffer_printf(out, "needs queue %s, which the pool no longer has", scope->queue->name);
+    } else if (!scheduler->node_count) {
+        buffer_printf(out, "needs a node, but the pool has none yet");
+    } else if (!in_queue) {
+        buffer_printf(out, "needs a node of queue %s, but none has joined", scope->queue->name);
+    } else if (!allowed) {
+        buffer_printf(out, "needs a node labelled");
+        for (size_t i = 0; i < scope->labels.count; i++)
+            buffer_printf(out, "%s %s", i ? " and" : "", scope->labels.items[i]);
+        buffer_printf(out, ", but there is none in queue %s", scope->queue->name);
+    } else if (needs->gpus && !with_gpus) {
+        buffer_printf(out, "needs %s, but %s has any",
+                      say_amount(RESOURCE_GPUS, needs->gpus * needs->min_workers).text,
+                      allowed < scheduler->node_count ? "no node that it may use" : "no node");
+    } else if (needs->gpus && !with_type) {
+        buffer_printf(out, "needs GPUs of type %s, but %s: ", scope->accelerator_type,
+                      allowed < scheduler->node_count ? "the nodes that it may use have only"
+                                                      : "the pool has only");
+        say_models(out, scheduler, scope);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool say_too_little(struct buffer *out, const struct scheduler *scheduler,
+                           const struct needs *needs, const struct view *view,
+                           enum resource resource)
+{
+    int64_t together = larger(1, tally_empty(needs, needs->min_workers).per_node);
+    int64_t each = need_of(needs, resource), most = 0, total = 0;
+    bool now = view->outlook == OUTLOOK_NOW;
+    struct room room;
+
+    for (size_t i = 0; each && i < scheduler->node_count; i++)
+        if (room_on(scheduler, needs, view, scheduler->nodes[i], &room)) {
+            int64_t supply = supply_in(needs, view, scheduler->nodes[i], &room, resource);
+            most = larger(most, supply);
+            total += supply;
+        }
+    /* By division, since the product of a silly size and many workers may not be a number. */
+    if (each && most / together < each) {
+        buffer_printf(out, "needs %s on one node, but %s %s",
+                      say_amount(resource, smaller(each, NEVER / together) * together).text,
+                      now ? "the most that is free on one is" : "the largest node has",
+                      say_amount(resource, most).text);
+        if (!now && resource == RESOURCE_GPUS && needs->gpus > most)
+            buffer_printf(out, "; use more workers with fewer GPUs each");
+    } else if (each && total / needs->min_workers < each) {
+        buffer_printf(out, "needs %s, but %s %s%s",
+                      say_amount(resource, each * needs->min_workers).text,
+                      now ? "the nodes have" : "the nodes that it may use have",
+                      say_amount(resource, total).text, now ? " free" : " in all");
+    } else {
+        return false;
+    }
+    if (!now && resource == RESOURCE_WORKERS)
+        buffer_printf(out, "; the cluster file's max_workers sets that");
+    return true;
+}
+
+void say_shortage(struct buffer *out, const struct scheduler *scheduler, const struct needs *needs,
+                  const struct view *view)
+{
+    if (view->outlook == OUTLOOK_EVER && say_no_such_node(out, scheduler, needs))
+        return;
+    for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
+        if (say_too_little(out, scheduler, needs, view, resource))
+            return;
+
+    struct tally tally = tally_of(scheduler, needs, view, needs->min_workers);
+    const char *when = view->outlook == OUTLOOK_NOW ? " now" : "";
+    if (tally.per_node)
+        buffer_printf(
+            out, "needs %s with room for %s",
+            text_count((tally.workers + tally.per_node - 1) / tally.per_node, "node").text,
+            text_count(tally.per_node, "worker").text);
+    else
+        buffer_printf(out, "needs room for %s", text_count(tally.workers, "worker").text);
+    for (enum resource resource = 0, said = 0; resource < RESOURCE_WORKERS; resource++)
+        if (need_of(needs, resource))
+            buffer_printf(out, " %s %s", said++ ? "and" : "of",
+                          say_amount(resource, need_of(needs, resource)).text);
+    if (tally.per_node)
+        buffer_printf(out, ", but only %" PRId64 " can take that%s", tally.full_nodes, when);
+    else
+        buffer_printf(out, ", but the nodes have room for %" PRId64 "%s", tally.total, when);
+}
+
+void say_unusable(struct buffer *out, const struct scheduler_node *node, uint64_t gpus)
+{
+    uint64_t unusable = gpus & ~node->usable;
+
+    if (!unusable)
+        return;
+    const struct gpu_slot *gpu = &node->gpus[first_gpu(unusable)];
+
+    buffer_printf(out, " (GPU %" PRId64 " cannot be used: %s", gpu->index,
+                  gpu->unusable ? gpu->unusable : "it is broken");
+    if (count_gpus(unusable) > 1)
+        buffer_printf(out, "; nor can %d more", count_gpus(unusable) - 1);
+    buffer_printf(out, ")");
+}
+
+void say_node(struct buffer *out, const struct scheduler *scheduler, const struct needs *needs,
+              const struct scheduler_node *node)
+{
+    const struct view now = {0};
+    const struct scope *scope = needs->scope;
+    const char *label = scope_missing_label(scope, node);
+    int64_t together = larger(1, tally_empty(needs, needs->min_workers).per_node);
+    uint64_t matching = scope_at(needs->scope, node)->gpus;
+    struct room room;
+
+    if (!scope_has_queue_node(scope, node)) {
+        buffer_printf(out, "is not in queue %s", scope->queue->name);
+    } else if (label) {
+        buffer_printf(out, "lacks the label %s", label);
+    } else if (!room_on(scheduler, needs, &now, node, &room)) {
+        buffer_printf(out, "%s", node->closed);
+    } else if (needs->gpus && !matching) {
+        buffer_printf(out, "has no %s", scope->accelerator_type ? scope->accelerator_type : "GPU");
+    } else {
+        int64_t capacity = room_capacity(needs, &now, node, &room, true);
+        size_t lacks = 0;
+
+        for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++) {
+            int64_t supply = supply_in(needs, &now, node, &room, resource);
+            if (supply / together < need_of(needs, resource))
+                buffer_printf(out, "%s %s free, not %s", lacks++ ? "; and" : "has",
+                              say_amount(resource, supply).text,
+                              say_amount(resource, need_of(needs, resource) * together).text);
+        }
+        if (!lacks)
+            buffer_printf(out, "has room for %s", text_count(capacity, "worker").text);
+        if (needs->gpus)
+            say_unusable(out, node, matching);
+    }
+}
