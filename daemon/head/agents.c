@@ -30,19 +30,23 @@ void agent_forget(struct server *server, const char *node)
 {
     struct link_to_agent *link = node ? link_named(server, node) : NULL;
 
-    if (!link)
+    if (!link || !server->agents_by_peer)
         return;
     HASH_DELETE(by_name, server->agents_by_name, link);
-    HASH_DELETE(by_peer, server->agents_by_peer,
-                link); /* NOLINT(clang-analyzer-core.NullDereference) */
+    HASH_DELETE(by_peer, server->agents_by_peer, link);
     free(link);
 }
 
 void agents_forget_all(struct server *server)
 {
-    while (server->agents_by_name) {
-        send_to(server, &server->agents_by_name->peer, &(struct message){.type = MSG_STRANGER});
-        agent_forget(server, server->agents_by_name->node);
+    struct link_to_agent *link = server->agents_by_name;
+
+    HASH_CLEAR(by_name, server->agents_by_name);
+    HASH_CLEAR(by_peer, server->agents_by_peer);
+    for (struct link_to_agent *next; link; link = next) {
+        next = link->by_name.next;
+        send_to(server, &link->peer, &(struct message){.type = MSG_STRANGER});
+        free(link);
     }
 }
 

@@ -23,7 +23,7 @@ void ledger_save_job(struct store *store, const struct job *job, int64_t log_byt
                 SQL_INT(log_bytes), SQL_TEXT(record));
 }
 
-void ledger_save_attempt(struct store *store, const struct attempt *attempt)
+static void save_attempt(struct store *store, const struct attempt *attempt)
 {
     CLEANUP(free_pointer) char *record = codec_print(&attempt_schema, attempt);
 
@@ -38,7 +38,7 @@ void ledger_save_attempt(struct store *store, const struct attempt *attempt)
                 SQL_TEXT(sites));
 }
 
-void ledger_save_node(struct store *store, const struct node *node)
+static void save_node(struct store *store, const struct node *node)
 {
     if (node->forgotten) {
         STORE_WRITE(store, "DELETE FROM nodes WHERE name = ?", SQL_TEXT(node->name));
@@ -47,6 +47,14 @@ void ledger_save_node(struct store *store, const struct node *node)
     CLEANUP(free_pointer) char *record = codec_print(&node_schema, node);
     STORE_WRITE(store, "INSERT OR REPLACE INTO nodes VALUES (?, ?)", SQL_TEXT(node->name),
                 SQL_TEXT(record));
+}
+
+void ledger_save_placements(struct store *store, const struct head_effects *effects)
+{
+    for (size_t i = 0; i < effects->attempt_count; i++)
+        save_attempt(store, effects->attempts[i]);
+    for (size_t i = 0; i < effects->node_count; i++)
+        save_node(store, effects->nodes[i]);
 }
 
 void ledger_forget_job(struct store *store, const struct job *job)

@@ -12,8 +12,8 @@ struct submission_cache {
 
 void ledger_save_submission(struct store *store, const struct submission *submission);
 void ledger_save_job(struct store *store, const struct job *job, int64_t log_bytes);
-void ledger_save_attempt(struct store *store, const struct attempt *attempt);
-void ledger_save_node(struct store *store, const struct node *node);
+/* The attempts and the nodes that changed. */
+void ledger_save_placements(struct store *store, const struct head_effects *effects);
 /* With its attempts and the record of its checkpoints. */
 void ledger_forget_job(struct store *store, const struct job *job);
 

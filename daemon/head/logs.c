@@ -88,8 +88,10 @@ static int read_attempt(struct server *server, struct reading *reading, struct a
         reading->data.complete = job_state_is_final(job->state);
         return 0;
     }
-    if (!attempt || attempt->number != reading->attempt)
-        attempt = earlier = ledger_attempt(server->store, job->id, reading->attempt);
+    if (!attempt || attempt->number != reading->attempt) {
+        earlier = ledger_attempt(server->store, job->id, reading->attempt);
+        attempt = earlier;
+    }
     if (!attempt) {
         reading->data.complete = true;
         return store_check(server->store, err);

@@ -192,7 +192,9 @@ static int log_for(struct server *server, const struct request *request, struct 
     if (find_job(server, chunk->id.job, &job, &loaded, err) < 0)
         return error_result(err);
     if (!attempt && chunk->id.attempt > 0 && strcmp(job->uid, chunk->id.uid) == 0)
-        attempt = old = ledger_attempt(server->store, job->id, chunk->id.attempt);
+        old = ledger_attempt(server->store, job->id, chunk->id.attempt);
+    if (!attempt)
+        attempt = old;
     if (!attempt)
         return error_set(err, ENOENT, "there is no such attempt");
     if (!ran_on(attempt, chunk->rank, request->asker.node))

@@ -16,7 +16,7 @@ struct session {
 
 static void end_session(struct server *server, struct session *session)
 {
-    HASH_DELETE(hh, server->sessions, session); /* NOLINT(clang-analyzer-core.NullDereference) */
+    HASH_DELETE(hh, server->sessions, session);
     free(session->user);
     free(session);
 }

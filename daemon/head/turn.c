@@ -142,10 +142,7 @@ static void save_effects(struct server *server, const struct head_effects *effec
         ledger_save_job(server->store, job,
                         job->ended && job->attempts ? logs_measure(server, job) : 0);
     }
-    for (size_t i = 0; i < effects->attempt_count; i++)
-        ledger_save_attempt(server->store, effects->attempts[i]);
-    for (size_t i = 0; i < effects->node_count; i++)
-        ledger_save_node(server->store, effects->nodes[i]);
+    ledger_save_placements(server->store, effects);
     for (size_t i = 0; i < effects->checkpoint_count; i++)
         save_checkpoint(server, &effects->checkpoints[i]);
 }

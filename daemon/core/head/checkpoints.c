@@ -227,7 +227,7 @@ void attempt_take_report(struct head *head, struct attempt *attempt, const struc
         if (worker->round < attempt->open[i].round && attempt->open[i].round <= report->round)
             attempt->open[i].ranks_behind--;
     worker->round = greater(worker->round, report->round);
-    while (attempt->open_count && !attempt->open->ranks_behind &&
+    while (attempt->open && attempt->open_count && !attempt->open->ranks_behind &&
            attempt->ending != ENDING_CHECKPOINT_FAILED)
         commit_oldest(head, attempt);
     if (report->error)

@@ -31,7 +31,7 @@ void job_drop(struct head *head, struct job *job)
 {
     struct terms *terms = job->terms;
 
-    HASH_DELETE(hh, head->jobs, job); /* NOLINT(clang-analyzer-core.NullDereference) */
+    HASH_DELETE(hh, head->jobs, job);
     if (attempt_is_live(job->attempt))
         checkpoints_free(job->attempt);
     free(job->checkpoint);

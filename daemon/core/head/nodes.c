@@ -33,7 +33,7 @@ void node_drop(struct head *head, struct node *node)
 {
     if (head->scheduler)
         scheduler_node_remove(head->scheduler, node->scheduled);
-    HASH_DELETE(hh, head->nodes, node); /* NOLINT(clang-analyzer-core.NullDereference) */
+    HASH_DELETE(hh, head->nodes, node);
     stale_attempts_free(node);
     arena_free(&node->arena);
     free(node->drain_reason);
