@@ -151,3 +151,5 @@ int fence_attach(const char *cgroup, const int *minors, size_t count, struct err
 /* session.c */
 void session_receive(struct driver *driver, const struct message *message);
 void sessions_end(struct driver *driver, const struct spooled_attempt *attempt);
+/* Bytes may have been lost with the connection, so no session goes on. */
+void sessions_cut(struct driver *driver);

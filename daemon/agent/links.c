@@ -42,6 +42,8 @@ static void set_connected(struct head_link *link, bool connected)
             log_warning("lost the head at %s; workers go on", driver->head);
         if (connected && *driver->head != '/')
             survey_ask(driver->survey, (struct survey_request){.find_address = true});
+        if (!connected)
+            sessions_cut(driver);
         driver->admitted = driver->complained = false;
     }
     ev_timer_again(driver->loop, &driver->redial);
@@ -100,6 +102,8 @@ static void on_message(void *owner)
             log_warning("cannot read a message from the head: %s", err.message);
         else if (message.via)
             relay_answer(driver, &message);
+        else if (message.type == MSG_TERMINAL)
+            session_receive(driver, &message);
         else
             driver_tell(driver, (struct agent_event){.kind = AGENT_MESSAGE,
                                                      .arena = &arena,

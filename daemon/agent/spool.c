@@ -229,6 +229,7 @@ void spool_save(struct spooled_attempt *attempt)
 void spool_vacate(struct spooled_attempt *attempt)
 {
     errand_cancel(&attempt->errand);
+    sessions_end(attempt->driver, attempt);
     for (size_t i = 0; i < attempt->record->prepare.worker_count; i++)
         worker_unwatch(&attempt->workers[i]);
     close_fd(&attempt->leases);

@@ -1,14 +1,20 @@
 /* flow.c - forward workers' output and reports by offset, within a window.
  *
  * While a short chunk is unacknowledged, no other is sent, so a chatty worker costs one message
- * per round trip. If the head falls silent, an empty chunk asks where it is; sending the bytes
- * again would only pile them up.
+ * per round trip. If the head falls silent, an empty chunk asks where it is, ever less often;
+ * sending the bytes again would only pile them up.
  */
 #include "daemon/core/agent/state.h"
 
 static bool can_send(const struct agent_core *core)
 {
     return core->welcomed && core->connected[AGENT_OUTPUT_LINK];
+}
+
+static void restart_wait(const struct step *step, struct flow *flow)
+{
+    flow->heard_ms = step->now_ms;
+    flow->probes = 0;
 }
 
 static void pump(struct step *step, struct node_attempt *attempt, size_t worker, enum stream stream)
@@ -63,7 +69,7 @@ void flow_read(struct step *step, struct node_attempt *attempt, const struct age
             message->payload = event->bytes;
             message->payload_length = event->length;
             if (flow->sent == flow->acknowledged)
-                flow->heard_ms = step->now_ms;
+                restart_wait(step, flow);
             flow->sent = offset + (int64_t)event->length;
         }
     }
@@ -80,7 +86,7 @@ void flow_acknowledged(struct step *step, struct node_attempt *attempt,
 
         if (attempt->workers[i].status.rank != chunk->rank)
             continue;
-        flow->heard_ms = step->now_ms;
+        restart_wait(step, flow);
         if (chunk->rewind || chunk->offset > flow->sent) {
             flow->sent = flow->acknowledged = chunk->offset;
             flow->unread = true;
@@ -107,9 +113,10 @@ void flows_probe(struct step *step, struct node_attempt *attempt)
     for (size_t i = 0; i < attempt->record.prepare.worker_count && can_send(step->core); i++)
         for (enum stream stream = 0; stream < STREAM_COUNT; stream++) {
             struct flow *flow = &attempt->workers[i].flows[stream];
-            if (flow->sent > flow->acknowledged && step->now_ms - flow->heard_ms >= RETRY_MS) {
+            if (flow->sent > flow->acknowledged &&
+                step->now_ms - flow->heard_ms >= (int64_t)RETRY_MS << flow->probes) {
                 send_chunk(step, attempt, i, stream, flow->sent);
-                flow->heard_ms = step->now_ms;
+                flow->probes++;
             }
         }
 }

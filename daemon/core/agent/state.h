@@ -15,6 +15,7 @@ enum {
 struct flow {
     int64_t sent, acknowledged;
     int64_t heard_ms; /* when the head last answered, or the wait for it began */
+    int64_t probes;   /* since then */
     bool unread;      /* the spool may hold bytes past `sent` */
     bool backlog;     /* it is known to */
     bool reading;
