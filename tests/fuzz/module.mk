@@ -1,0 +1,25 @@
+# `make fuzz` runs each fuzz_NAME.c for FUZZ_SECONDS, from seeds/NAME and from what earlier runs
+# found. `make fuzz FUZZ_TARGETS=job` runs one. A failing input is left in $(BUILD)/fuzz/found/.
+
+PACKAGES += clang libclang-rt-dev
+
+FUZZ_SECONDS ?= 1
+FUZZ_TARGETS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+
+.PHONY: fuzz
+fuzz:
+	$(MAKE) BUILD=$(BUILD)/fuzz CC=clang SANITIZE=1 CFLAGS='-g -fsanitize=fuzzer-no-link' \
+		$(addprefix fuzz-,$(FUZZ_TARGETS))
+
+$(BUILD)/fuzz_metrics: $(call objects,client/json.c)
+$(BUILD)/fuzz_shim: $(call objects,daemon/shim/facts.c daemon/shim/packet.c)
+
+$(BUILD)/fuzz_%: private LDLIBS += -fsanitize=fuzzer -Wl,--wrap=file_read $(PROTO_LDLIBS) $(WORKER_LDLIBS)
+$(BUILD)/fuzz_%: $(call objects,tests/fuzz/fuzz_%.c tests/fuzz/fuzz.c) $(WORKER_ARCHIVES)
+	$(LINK)
+
+fuzz-%: $(BUILD)/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$* $(BUILD)/found
+	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=$(BUILD)/found/$*- \
+		$(BUILD)/corpus/$* tests/fuzz/seeds/$* 2>$<.log || { tail -n 60 $<.log; false; }
+	@echo "$*: $$(tail -n 1 $<.log)"
