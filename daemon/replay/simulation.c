@@ -1,0 +1,207 @@
+/* simulation.c - step from one submission, ending or wake-up to the next.
+ *
+ * A job that fits on a node is one worker; a larger one takes whole nodes. Only backfill is told
+ * durations, as time limits. A preempted job stops at once and keeps its progress.
+ */
+#include "daemon/replay/simulation.h"
+
+#include "common/cleanup.h"
+#include "common/memory.h"
+
+#include <inttypes.h>
+
+struct replayed_job {
+    struct scheduler_job *handle;
+    int64_t left_ms, ends_at;
+    size_t heap_at;
+};
+
+struct simulation {
+    const struct trace *trace;
+    const struct replay_settings *settings;
+    struct scheduler *scheduler;
+    struct replayed_job *jobs;
+    struct replayed_job **running; /* a heap, by ends_at */
+    size_t running_count, submitted;
+    int64_t now, preemptions;
+};
+
+static void heap_put(struct simulation *sim, struct replayed_job *job, size_t at)
+{
+    sim->running[job->heap_at = at] = job;
+}
+
+/* Put the job in the vacant place, or as far above or below it as it belongs. */
+static void heap_fill(struct simulation *sim, struct replayed_job *job, size_t at)
+{
+    struct replayed_job **heap = sim->running;
+
+    for (; at && heap[(at - 1) / 2]->ends_at > job->ends_at; at = (at - 1) / 2)
+        heap_put(sim, heap[(at - 1) / 2], at);
+    for (size_t child; (child = 2 * at + 1) < sim->running_count; at = child) {
+        child += child + 1 < sim->running_count && heap[child + 1]->ends_at < heap[child]->ends_at;
+        if (heap[child]->ends_at >= job->ends_at)
+            break;
+        heap_put(sim, heap[child], at);
+    }
+    heap_put(sim, job, at);
+}
+
+static void stop_running(struct simulation *sim, struct replayed_job *job)
+{
+    struct replayed_job *last = sim->running[--sim->running_count];
+
+    if (last != job)
+        heap_fill(sim, last, job->heap_at);
+    scheduler_job_release(sim->scheduler, job->handle, sim->now);
+}
+
+static void add_nodes(struct simulation *sim)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct gpu_info gpus[MAX_GPUS_IN_NODE];
+    int64_t per_node = sim->settings->gpus_per_node;
+
+    for (int64_t i = 0; i < per_node; i++)
+        gpus[i] = (struct gpu_info){.index = i, .uuid = arena_printf(&arena, "%" PRId64, i)};
+    for (int64_t left = sim->settings->gpus; left > 0; left -= per_node) {
+        struct scheduler_node *node = scheduler_node_add(sim->scheduler, "node", NULL);
+        scheduler_node_describe(
+            sim->scheduler, node,
+            &(struct node_info){.gpus = gpus, .gpu_count = left < per_node ? left : per_node});
+        scheduler_node_close(sim->scheduler, node, NULL);
+    }
+}
+
+static struct demand demand_for(const struct simulation *sim, size_t number)
+{
+    const struct trace_job *job = &sim->trace->jobs[number];
+    int64_t per_node = sim->settings->gpus_per_node, percent = sim->settings->preemptible_percent;
+    int64_t id = (int64_t)number + 1, limit = job->duration_ms ? job->duration_ms : 1;
+    bool is_default = sim->settings->policy == POLICY_DEFAULT;
+    bool large = job->gpus > per_node;
+
+    return (struct demand){
+        .id = id,
+        .user = is_default ? job->user : NULL,
+        .scaling = {.num_workers = large ? (job->gpus + per_node - 1) / per_node : 1,
+                    .gpus = {true, (large ? per_node : job->gpus) * WHOLE},
+                    .placement = PLACEMENT_PACK},
+        .time_limit_ms = sim->settings->policy == POLICY_BACKFILL ? limit : 0,
+        .preemptible = is_default && id * percent / 100 != (id - 1) * percent / 100,
+    };
+}
+
+static int check_largest_job(const struct simulation *sim, struct error *err)
+{
+    const struct trace_job *jobs = sim->trace->jobs;
+    size_t largest = 0;
+
+    for (size_t i = 0; i < sim->trace->count; i++)
+        if (jobs[i].gpus > jobs[largest].gpus)
+            largest = i;
+    struct demand demand = demand_for(sim, largest);
+    if (scheduler_admit(sim->scheduler, &demand, false, err) < 0)
+        return error_context(err, "%s:%d: --gpus %" PRId64 " is too few", sim->trace->name,
+                             jobs[largest].line, sim->settings->gpus);
+    return 0;
+}
+
+static void take_decisions(struct simulation *sim)
+{
+    struct decision decision;
+
+    while (scheduler_next(sim->scheduler, sim->now, &decision)) {
+        struct replayed_job *job = decision.job;
+
+        if (decision.kind == DECISION_START) {
+            job->ends_at = sim->now + job->left_ms;
+            heap_fill(sim, job, sim->running_count++);
+            continue;
+        }
+        sim->preemptions++;
+        job->left_ms = job->ends_at - sim->now + sim->settings->preemption_cost_ms;
+        stop_running(sim, job);
+        scheduler_job_wait(sim->scheduler, job->handle, sim->now);
+    }
+}
+
+static void step(struct simulation *sim)
+{
+    const struct trace *trace = sim->trace;
+
+    sim->now = scheduler_wake_time(sim->scheduler);
+    if (sim->running_count && sim->running[0]->ends_at < sim->now)
+        sim->now = sim->running[0]->ends_at;
+    if (sim->submitted < trace->count && trace->jobs[sim->submitted].submitted_ms < sim->now)
+        sim->now = trace->jobs[sim->submitted].submitted_ms;
+
+    while (sim->running_count && sim->running[0]->ends_at == sim->now) {
+        struct replayed_job *job = sim->running[0];
+        stop_running(sim, job);
+        scheduler_job_remove(sim->scheduler, job->handle);
+    }
+    for (; sim->submitted < trace->count && trace->jobs[sim->submitted].submitted_ms == sim->now;
+         sim->submitted++) {
+        struct replayed_job *job = &sim->jobs[sim->submitted];
+        struct demand demand = demand_for(sim, sim->submitted);
+
+        job->left_ms = trace->jobs[sim->submitted].duration_ms;
+        job->handle = scheduler_job_add(sim->scheduler, &demand, job);
+        scheduler_job_wait(sim->scheduler, job->handle, sim->now);
+    }
+    take_decisions(sim);
+}
+
+static int compare_seconds(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static struct replay_results summarise(const struct simulation *sim)
+{
+    size_t count = sim->trace->count;
+    CLEANUP(free_pointer) double *completions = xcalloc(count, sizeof *completions);
+    struct replay_results results = {.jobs = (int64_t)count, .preemptions = sim->preemptions};
+
+    for (size_t i = 0; i < count; i++) {
+        const struct trace_job *job = &sim->trace->jobs[i];
+        int64_t completion_ms = sim->jobs[i].ends_at - job->submitted_ms;
+        double wait = (double)(completion_ms - job->duration_ms) / 1000;
+
+        completions[i] = (double)completion_ms / 1000;
+        results.mean_completion += completions[i];
+        results.mean_wait += wait;
+        if (wait > results.max_wait)
+            results.max_wait = wait;
+    }
+    qsort(completions, count, sizeof *completions, compare_seconds);
+    results.mean_completion /= (double)count;
+    results.mean_wait /= (double)count;
+    results.median_completion = (completions[(count - 1) / 2] + completions[count / 2]) / 2;
+    results.p99_completion = completions[(count * 99 + 99) / 100 - 1];
+    return results;
+}
+
+int replay_run(const struct trace *trace, const struct replay_settings *settings,
+               struct replay_results *results, struct error *err)
+{
+    struct simulation sim = {
+        .trace = trace,
+        .settings = settings,
+        .scheduler = scheduler_new(settings->policy),
+        .jobs = xcalloc(trace->count, sizeof *sim.jobs),
+        .running = xcalloc(trace->count, sizeof *sim.running),
+    };
+
+    add_nodes(&sim);
+    int result = check_largest_job(&sim, err);
+    while (result == 0 && (sim.submitted < trace->count || sim.running_count))
+        step(&sim);
+    if (result == 0)
+        *results = summarise(&sim);
+    scheduler_free(sim.scheduler);
+    free(sim.jobs);
+    free(sim.running);
+    return result;
+}
