@@ -6,6 +6,6 @@ command: '"${TRAIND_BUILD:-build}/examples/demo" $DEMO_OPTIONS'
 workdir: ../..
 scaling:
   num_workers: 2
-  use_gpu: false
+  resources_per_worker: {GPU: 0}
 checkpoint:
   num_to_keep: 2

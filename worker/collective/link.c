@@ -119,7 +119,7 @@ static void read_events(void)
 /* 1 with a result, 0 if no answer has come, or the hub's failure. */
 static int read_answer(const struct caller *caller, struct buffer *result, struct error *err)
 {
-    struct answer answer;
+    struct answer answer = {0};
     zmq_msg_t frame;
     int length;
 
