@@ -66,3 +66,10 @@ def test_with_no_gpu_it_says_so_and_fails(bundle, nvidia):
     done = run([bundle / "test-gpu"], machine(DOUBLE_GPUS=0, LD_LIBRARY_PATH=nvidia))
     assert done.returncode == 3
     assert "no GPU test has run" in done.stderr
+
+
+def test_it_trains_the_demo_through_a_pool_of_its_own(bundle, nvidia, no_pool):
+    env = {**no_pool.env, **machine(DOUBLE_GPUS=2, LD_LIBRARY_PATH=nvidia)}
+    done = run([bundle / "test-gpu"], {name: value for name, value in env.items() if value})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "passed  demo, on the CPU" in done.stdout
