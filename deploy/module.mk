@@ -19,7 +19,7 @@ $(BUILD)/man/%.1: $(BUILD)/bin/% deploy/manual.h2m
 		--opt-include=deploy/manual.h2m --output=$@ $<
 
 # $(call built,FOLDER) gives the products there. $(call fill,TEMPLATE,FILE) installs a template.
-built = $(filter $(BUILD)/$(1)/%,$(PRODUCTS))
+built = $(sort $(filter $(BUILD)/$(1)/%,$(PRODUCTS)))
 fill = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@PROGRAM_PREFIX@|$(PROGRAM_PREFIX)|' \
 	-e 's|@VERSION@|$(VERSION)|' $(1) | install -D -m 644 /dev/stdin "$(DESTDIR)"$(2)
 

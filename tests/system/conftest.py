@@ -19,7 +19,7 @@ LABS = []
 def pytest_runtest_makereport():
     report = yield
     for machine in (machine for lab in LABS for machine in lab if report.failed and machine.init):
-        journal = machine.run("journalctl", "--lines=40", "--unit=traind-*", "--unit=slurm*")
+        journal = machine.run("journalctl", "--lines=25", "--unit=traind-*", "--unit=slurm*")
         report.sections.append((f"journal of {machine.name}", journal.stdout))
     return report
 

@@ -89,6 +89,7 @@ class Machine:
             self.lab.switch,
         )
         self.sh(f"ip address add {self.address}/24 dev ens6; ip link set ens6 up")
+        self.sh("ip route add default dev ens6")
         until(
             lambda: self.run("systemctl", "is-active", "multi-user.target").returncode == 0,
             f"{self.name} to boot",
