@@ -8,8 +8,8 @@ from pool import BUILD, kill, simulated
 
 JOB = Path(__file__).parents[2] / "examples" / "demo" / "job.yaml"
 FIRST_STEPS = "--steps 50 --log-every 1"
-# Past the end of the first epoch, which has 250 steps.
-RESUMABLE = "--steps 300 --log-every 10"
+# Past the ends of two epochs, and long enough to be interrupted.
+RESUMABLE = "--steps 520 --log-every 10"
 
 
 def settings(options=""):
