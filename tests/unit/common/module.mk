@@ -1,0 +1,1 @@
+$(call unit_tests,common): $(LIB_COMMON)
