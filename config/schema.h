@@ -58,7 +58,7 @@ extern const struct type integer_type, thousandths_type, gpus_type, size_type, d
     time_limit_type, choice_type, boolean_type, optional_boolean_type, quota_type, workers_type;
 /* texts.c */
 extern const struct type name_type, model_type, path_type, output_type, address_type, host_type,
-    command_type;
+    command_type, shell_type;
 /* lists.c, sweep.c, queues.c */
 extern const struct type names_type, job_ids_type, sweep_type, queues_type;
 /* reader.c, environment.c, nodes.c, topology.c */

@@ -119,6 +119,7 @@ struct job_spec {
     int64_t priority;
     struct optional preemptible; /* 0 or 1; if not given, the queue's */
     struct strings node_labels;  /* a node must have all of these */
+    struct strings preload;      /* Python modules that a warm worker has imported */
     struct numbers after;
     struct sweep_axis *sweep; /* one job per combination; the last axis varies fastest */
     size_t sweep_count;
@@ -185,6 +186,9 @@ struct cluster_spec {
     struct strings admins;                /* user names; root and the head's own user always are */
     bool allow_root;                      /* a system pool runs root's jobs */
     int64_t cpus_per_gpu, memory_per_gpu; /* reserved by a worker that names none */
+    const char *http;       /* HOST:PORT of the web page; NULL: none until someone asks */
+    const char *on_job_end; /* for sh */
+    int64_t idle_gpu_after_ms;
     struct retention_spec retention;
     struct queue_spec *queues; /* at least one: "default", if the file names none */
     size_t queue_count;

@@ -32,6 +32,8 @@ const struct type name_type = {.read = read_text,
                                .expects = "up to 128 bytes of text with no control characters",
                                TEXT_FIELD};
 
+const struct type shell_type = {.read = read_text, .expects = "a command for sh", TEXT_FIELD};
+
 /* `GPU: H100:8` and accelerator_type share a field: in one file they must agree. */
 static int read_model(struct reader *reader, const struct key *key, const struct value *value,
                       void *field)

@@ -35,6 +35,18 @@ struct gpu_info {
     bool broken;          /* it is unusable through a hardware fault, so its job must move */
 };
 
+/* What the driver would not say is not given. */
+struct gpu_reading {
+    const char *uuid;
+    struct optional use_percent, memory_used, celsius, milliwatts;
+};
+
+/* READINGS, every few seconds from a node with real GPUs. */
+struct readings {
+    struct gpu_reading *gpus;
+    size_t gpu_count;
+};
+
 struct node_info {
     const char *name;
     const char *address; /* by which other nodes reach it; IPv6 has no brackets */

@@ -9,6 +9,15 @@ SCHEMA(gpu_info, FIELD(index), REQUIRED(uuid), REQUIRED(model), FIELD(memory), F
        FIELD(broken));
 #undef CODEC_TYPE
 
+#define CODEC_TYPE struct gpu_reading
+SCHEMA(gpu_reading, FIELD(uuid), FIELD(use_percent), FIELD(memory_used), FIELD(celsius),
+       FIELD(milliwatts));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct readings
+SCHEMA(readings, ARRAY(gpus, gpu_count, gpu_reading));
+#undef CODEC_TYPE
+
 #define CODEC_TYPE struct node_info
 SCHEMA(node_info, REQUIRED(name), REQUIRED(address), FIELD(version), FIELD(gpu_trouble), FIELD(pid),
        FIELD(simulated), FIELD(cpus), FIELD(memory), FIELD(max_workers),

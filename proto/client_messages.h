@@ -117,6 +117,13 @@ struct checkpoint_view {
     const char *metrics; /* rank 0's, as JSON text */
 };
 
+enum {
+    /* Work since the last checkpoint of attempts that were cut short, and the start-up of later
+     * ones. */
+    TIME_LOST = ACTIVITY_COUNT,
+    TIME_KINDS
+};
+
 /* Times are milliseconds of the wall clock, 0 where they do not apply. */
 struct job_view {
     int64_t id;
@@ -133,6 +140,13 @@ struct job_view {
     int64_t priority, time_limit_ms;
     int64_t sweep;               /* the id of its sweep's first job, or 0 */
     struct strings sweep_values; /* NAME=value; for the owner and admins */
+    /* From rank 0's reports: their step, and their metric `total_steps`. 0 where not known. */
+    int64_t step, total_steps, time_left_ms;
+    int64_t idle_gpus; /* those that it holds and has not used for the pool's idle_gpu_after */
+    /* Where its time went, as the mean of its ranks: by enum activity, then TIME_LOST. Only that
+     * last is known of a job that marks no progress. Empty before it starts. */
+    struct numbers time_ms;
+    int64_t ran_ms; /* in all its attempts */
     bool simulated;
     const char *run_dir, *checkpoint;
     struct worker_view *workers; /* of the latest attempt */
@@ -201,6 +215,7 @@ struct gpu_view {
     bool missing; /* the node had it, and no longer reports it */
     struct numbers jobs;
     int64_t stuck_pid;
+    struct gpu_reading reading; /* the latest; empty for a simulated GPU */
 };
 
 struct node_view {
@@ -288,6 +303,52 @@ struct revoke {
 struct backup {
     const char *uid;
     int64_t offset;
+};
+
+/* One change in the pool. It holds nothing that is private to a job's owner. */
+struct event_view {
+    int64_t sequence, time;
+    /* Of a job: submitted, started, checkpointed, stopping, requeued, succeeded, failed, cancelled.
+     * Of a node: node_ready, node_drained, node_down, node_removed. */
+    const char *kind;
+    int64_t job, job_count, attempt; /* a sweep is submitted as one event */
+    const char *name, *user, *node;
+    const char *reason; /* a job's reason code, or a node's reason */
+};
+
+/* EVENTS gives those after a sequence number, of the latest that this head has seen. */
+struct events {
+    int64_t after;
+    bool wait;
+};
+
+struct event_page {
+    struct event_view *events;
+    size_t event_count;
+    int64_t next_after;
+    bool more;
+    bool missed; /* some after `after` may be gone, as when the head has restarted */
+};
+
+/* USAGE: GPU time, counted from the start of the day (UTC) that holds `since`. */
+struct usage {
+    int64_t since;
+};
+
+struct usage_row {
+    const char *user, *queue;
+    int64_t gpu_ms;
+};
+
+struct usage_table {
+    struct usage_row *rows;
+    size_t row_count;
+};
+
+/* The answer to DASHBOARD: a link that logs the asker in to the web page. */
+struct dashboard {
+    const char *url;
+    int64_t expires;
 };
 
 struct refusal {

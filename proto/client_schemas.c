@@ -53,7 +53,8 @@ SCHEMA(job_view, FIELD(id), FIELD(revision), REQUIRED(name), REQUIRED(user),
        CHOICE(state, JOB_CANCELLED), FIELD(reason), FIELD(reason_code), FIELD(exit_code),
        FIELD(attempts), FIELD(failures), FIELD(submitted), FIELD(started), FIELD(ended),
        FIELD(num_workers), FIELD(gpus), FIELD(queue), FIELD(priority), FIELD(time_limit_ms),
-       FIELD(sweep), FIELD(sweep_values), FIELD(commit), FIELD(links), FIELD(remarks),
+       FIELD(sweep), FIELD(sweep_values), FIELD(step), FIELD(total_steps), FIELD(time_left_ms),
+       FIELD(idle_gpus), FIELD(time_ms), FIELD(ran_ms), FIELD(commit), FIELD(links), FIELD(remarks),
        FIELD(simulated), FIELD(run_dir), FIELD(checkpoint),
        ARRAY(workers, worker_count, worker_view), OBJECT(cause, cause_view), FIELD(script),
        FIELD(argv), FIELD(workdir), FIELD(report), FIELD(hint),
@@ -80,7 +81,8 @@ SCHEMA(log_data, ARRAY(chunks, chunk_count, log_chunk), FIELD(offsets), FIELD(wo
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct gpu_view
-SCHEMA(gpu_view, OBJECT(info, gpu_info), FIELD(missing), FIELD(jobs), FIELD(stuck_pid));
+SCHEMA(gpu_view, OBJECT(info, gpu_info), FIELD(missing), FIELD(jobs), FIELD(stuck_pid),
+       OBJECT(reading, gpu_reading));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct node_view
@@ -147,4 +149,34 @@ SCHEMA(revoke, FIELD(node), FIELD(user), FIELD(token_key), FIELD(all_tokens));
 
 #define CODEC_TYPE struct backup
 SCHEMA(backup, REQUIRED(uid), FIELD(offset));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct event_view
+SCHEMA(event_view, FIELD(sequence), FIELD(time), REQUIRED(kind), FIELD(job), FIELD(job_count),
+       FIELD(attempt), FIELD(name), FIELD(user), FIELD(node), FIELD(reason));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct events
+SCHEMA(events, FIELD(after), FIELD(wait));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct event_page
+SCHEMA(event_page, ARRAY(events, event_count, event_view), FIELD(next_after), FIELD(more),
+       FIELD(missed));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct usage
+SCHEMA(usage, FIELD(since));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct usage_row
+SCHEMA(usage_row, REQUIRED(user), REQUIRED(queue), FIELD(gpu_ms));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct usage_table
+SCHEMA(usage_table, ARRAY(rows, row_count, usage_row));
+#undef CODEC_TYPE
+
+#define CODEC_TYPE struct dashboard
+SCHEMA(dashboard, REQUIRED(url), FIELD(expires));
 #undef CODEC_TYPE

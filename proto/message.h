@@ -26,6 +26,7 @@ enum {
     X(STATUS, "status", attempt_status)                                                            \
     X(OUTPUT, "output", output_chunk)                                                              \
     X(REMOVED, "removed", removal)                                                                 \
+    X(READINGS, "readings", readings)                                                              \
     X(PROGRESS, "progress", attempt_progress)                                                      \
     /* The head to an agent. ERROR in answer to HELLO says why the node is not admitted. */        \
     X(WELCOME, "welcome", welcome)                                                                 \
@@ -70,6 +71,12 @@ enum {
     X(REVOKE, "revoke", revoke)                                                                    \
     X(BACKUP, "backup", backup)                                                                    \
     X(BACKUP_DATA, "backup_data", backup)                                                          \
+    X(EVENTS, "events", events)                                                                    \
+    X(EVENT_PAGE, "event_page", event_page)                                                        \
+    X(USAGE, "usage", usage)                                                                       \
+    X(USAGE_TABLE, "usage_table", usage_table)                                                     \
+    X(DASHBOARD, "dashboard", empty)                                                               \
+    X(DASHBOARD_LINK, "dashboard_link", dashboard)                                                 \
     X(SHUTDOWN, "shutdown", shutdown)                                                              \
     /* Between a client and an agent, through the head. */                                         \
     X(TERMINAL, "terminal", terminal)
@@ -124,6 +131,12 @@ struct message {
         struct joined joined;
         struct revoke revoke;
         struct backup backup;
+        struct readings readings;
+        struct events events;
+        struct event_page event_page;
+        struct usage usage;
+        struct usage_table usage_table;
+        struct dashboard dashboard;
     };
     /* Raw bytes, which travel as a frame of their own. */
     const char *payload;

@@ -25,3 +25,5 @@ enum {
 #define REPORT_METRICS "metrics"
 #define REPORT_CHECKPOINT "checkpoint"
 #define REPORT_ERROR "error"
+/* Among the metrics: the last step of the whole run, from which its time left is worked out. */
+#define REPORT_TOTAL_STEPS "total_steps"

@@ -68,6 +68,9 @@ static void pass_report(struct server *server, const struct attempt_id *id, int6
         .rank = rank,
         .round = whole_number(line, REPORT_ROUND),
         .time = whole_number(line, REPORT_TIME),
+        .step = whole_number(line, REPORT_STEP),
+        .total_steps = whole_number(cJSON_GetObjectItemCaseSensitive(line, REPORT_METRICS),
+                                    REPORT_TOTAL_STEPS),
         .checkpoint = text_member(line, REPORT_CHECKPOINT),
         .error = text_member(line, REPORT_ERROR),
     };

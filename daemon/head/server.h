@@ -80,6 +80,8 @@ struct server {
     struct waiter *waiters;
     struct stalled_stream *stalled;
     struct session *sessions;
+    struct event_ring *events;
+    struct hook *hooks;
 };
 
 /* A handler gives 0 once it has answered, or else the refusal. */
@@ -180,8 +182,16 @@ int find_job(struct server *server, int64_t id, const struct job **job, struct j
 handler handle_find, handle_nodes, handle_pool, handle_why, handle_spec;
 handler handle_list, handle_show;
 
+/* events.c, hooks.c and usage.c */
+void record_event(struct server *server, const struct event_view *event);
+int64_t last_event(const struct server *server);
+void run_end_hook(struct server *server, const struct job *job);
+void save_usage(struct store *store, const struct attempt *attempt);
+handler handle_events, handle_usage;
+
 /* waiters.c */
-/* Handle this request again, no longer waiting, when its job changes or its time is up. */
+/* Handle this request again, no longer waiting, when its time is up or there is news: of its job;
+ * for EVENTS, any; for SHUTDOWN, that no job runs. */
 void wait_for_job(struct server *server, const struct request *request, handler *again,
                   int64_t job);
 void wake_readers(struct server *server, int64_t job);

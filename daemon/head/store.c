@@ -32,6 +32,8 @@ static const char *const migrations[] = {
     "  sites TEXT NOT NULL, PRIMARY KEY (job, number));"
     "CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, job INTEGER NOT NULL, path TEXT NOT NULL,"
     "  score REAL, metrics TEXT NOT NULL, UNIQUE (job, path));"
+    "CREATE TABLE usage (day INTEGER NOT NULL, user TEXT NOT NULL, queue TEXT NOT NULL,"
+    "  gpu_ms INTEGER NOT NULL, PRIMARY KEY (day, user, queue)) WITHOUT ROWID;"
     "CREATE TABLE removals (path TEXT PRIMARY KEY, user TEXT NOT NULL, node TEXT NOT NULL);",
 };
 

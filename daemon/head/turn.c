@@ -143,6 +143,8 @@ static void save_effects(struct server *server, const struct head_effects *effec
                         job->ended && job->attempts ? logs_measure(server, job) : 0);
     }
     ledger_save_placements(server->store, effects);
+    for (size_t i = 0; i < effects->attempt_count; i++)
+        save_usage(server->store, effects->attempts[i]);
     for (size_t i = 0; i < effects->checkpoint_count; i++)
         save_checkpoint(server, &effects->checkpoints[i]);
 }
@@ -169,6 +171,11 @@ bool server_flush(struct server *server)
     for (size_t i = 0; i < effects->order_count; i++)
         send_order(server, &effects->orders[i]);
     release_replies(server, NULL);
+    for (size_t i = 0; i < effects->event_count; i++)
+        record_event(server, &effects->events[i]);
+    for (size_t i = 0; i < effects->job_count; i++)
+        if (job_state_is_final(effects->jobs[i]->state))
+            run_end_hook(server, effects->jobs[i]);
     for (size_t i = 0; i < effects->notes.count; i++)
         log_info("%s", effects->notes.items[i]);
     head_effects_done(server->head);

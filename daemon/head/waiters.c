@@ -7,7 +7,7 @@ struct waiter {
     struct message message;
     struct arena arena;
     handler *again;
-    int64_t job, revision; /* job 0: until no job runs */
+    int64_t job, revision;
     int64_t until;
     bool woken;
     struct waiter *prev, *next;
@@ -50,7 +50,9 @@ void wake_readers(struct server *server, int64_t job)
 
 static bool has_news(const struct server *server, const struct waiter *waiter)
 {
-    if (!waiter->job)
+    if (waiter->message.type == MSG_EVENTS)
+        return last_event(server) > waiter->message.events.after;
+    if (waiter->message.type == MSG_SHUTDOWN)
         return !head_live_attempts(server->head);
     const struct job *job = head_job(server->head, waiter->job);
     return waiter->woken || (job ? job->revision : 0) != waiter->revision;

@@ -152,8 +152,10 @@ bool attempt_stop(struct head *head, struct attempt *attempt, enum ending ending
         attempt->job->state = JOB_STOPPING;
         attempt_changed(head, attempt);
     }
-    if (first)
+    if (first) {
         scheduler_job_stopping(head->scheduler, attempt->job->scheduled);
+        announce(head, "stopping", attempt->job)->reason = rule->code;
+    }
     /* One rank that ends badly in a graceful stop must not cut short the others' checkpoint. */
     if (!rule->graceful && (stands || rule->loss))
         grace_ms = lesser(grace_ms, SHORT_GRACE_MS);
@@ -188,6 +190,7 @@ static void start(struct head *head, struct attempt *attempt)
             job->code_changed_in = attempt->number;
         job->commit = arena_strdup(&job->arena, attempt->commit);
     }
+    announce(head, "started", job)->node = attempt->sites[0].node_name;
     attempt_changed(head, attempt);
     order_sites(head, attempt);
 }

@@ -122,6 +122,8 @@ static void commit_oldest(struct head *head, struct attempt *attempt)
         job->checkpoint =
             xasprintf("%s/attempt-%" PRId64 "/%s", job->run_dir, attempt->number, open->name);
         job->quick_ends = job->losses = job->nodes_lost = 0;
+        attempt->saved_ms = head->now.steady - attempt->started_at;
+        announce(head, "checkpointed", job);
         *ARENA_APPEND(arena, effects->checkpoints, effects->checkpoint_count) =
             (struct committed_checkpoint){job, arena_strdup(arena, job->checkpoint),
                                           arena_strdup(arena, open->metrics),
@@ -216,6 +218,7 @@ void attempt_take_report(struct head *head, struct attempt *attempt, const struc
         return;
     struct worker *worker = attempt->ranks[report->rank];
 
+    attempt_take_step(attempt, report);
     if (report->checkpoint && report->round > attempt->committed_round) {
         struct open_checkpoint *open = open_for(head, attempt, report);
         if (open && report->rank == 0 && !open->metrics) {

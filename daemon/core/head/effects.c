@@ -39,6 +39,20 @@ struct order *order_node(struct head *head, const char *node, enum message_type 
     return order;
 }
 
+struct event_view *announce(struct head *head, const char *kind, const struct job *job)
+{
+    struct event_view *event = APPEND(head, events, event_count);
+
+    *event = (struct event_view){.time = head->now.wall, .kind = kind};
+    if (job) {
+        event->job = job->id;
+        event->attempt = job->attempts;
+        event->name = job->name;
+        event->user = job->user;
+    }
+    return event;
+}
+
 void note(struct head *head, const char *format, ...)
 {
     char text[1024];

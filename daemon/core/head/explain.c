@@ -92,6 +92,11 @@ void job_reason(struct head *head, const struct job *job, bool private, bool in_
     }
 }
 
+static int percent(int64_t part, int64_t whole)
+{
+    return (int)((part * 200 + whole) / (whole * 2));
+}
+
 static void add_detail(struct explanation *explanation, struct arena *arena, const char *line)
 {
     *ARENA_APPEND(arena, explanation->details.items, explanation->details.count) = line;
@@ -107,30 +112,41 @@ static void take_reason(const struct head *head, const struct wait_reason *reaso
         explanation->estimated_start = head->now.wall + reason->starts_in_ms.value;
 }
 
-static void explain_pace(const struct attempt *attempt, struct arena *arena,
+/* Gives whether anything is known. The shares of a step leave out what restarts lost. */
+static bool explain_time(const struct job_view *view, int share[TIME_KINDS], struct arena *arena,
                          struct explanation *explanation)
 {
-    int64_t spent[ACTIVITY_COUNT] = {0}, total = 0;
-    int share[ACTIVITY_COUNT];
+    const int64_t *ms = view->time_ms.items;
+    int64_t marked = 0;
 
-    for (size_t rank = 0; rank < attempt->world_size; rank++) {
-        const struct numbers *own = &attempt->ranks[rank]->spent_ms;
-        for (size_t i = 0; i < own->count && i < ACTIVITY_COUNT; i++) {
-            spent[i] += own->items[i];
-            total += own->items[i];
-        }
-    }
-    explanation->summary = "it is running";
-    if (!total)
-        return;
+    if (view->time_ms.count != TIME_KINDS)
+        return false;
     for (size_t i = 0; i < ACTIVITY_COUNT; i++)
-        share[i] = (int)((double)spent[i] * 100 / (double)total + 0.5);
-    add_detail(explanation, arena,
-               arena_printf(arena,
-                            "its ranks' time: %d%% computing, %d%% waiting for data, %d%% waiting "
-                            "for other ranks, %d%% checkpointing",
-                            share[ACTIVITY_COMPUTING], share[ACTIVITY_DATA], share[ACTIVITY_RANKS],
-                            share[ACTIVITY_CHECKPOINT]));
+        marked += ms[i];
+    if (!marked && ms[TIME_LOST])
+        add_detail(explanation, arena,
+                   arena_printf(arena, "%s of its %s were lost to restarts",
+                                text_duration(ms[TIME_LOST]).text,
+                                text_duration(view->ran_ms).text));
+    if (!marked)
+        return false;
+    for (size_t i = 0; i < TIME_KINDS; i++)
+        share[i] = percent(ms[i], marked + ms[TIME_LOST]);
+    add_detail(
+        explanation, arena,
+        arena_printf(arena,
+                     "its time: %d%% computing, %d%% waiting for data, %d%% waiting for other "
+                     "ranks, %d%% checkpointing, %d%% lost to restarts",
+                     share[ACTIVITY_COMPUTING], share[ACTIVITY_DATA], share[ACTIVITY_RANKS],
+                     share[ACTIVITY_CHECKPOINT], share[TIME_LOST]));
+    for (size_t i = 0; i < ACTIVITY_COUNT; i++)
+        share[i] = percent(ms[i], marked);
+    return true;
+}
+
+static void conclude(const struct attempt *attempt, const int share[TIME_KINDS],
+                     struct arena *arena, struct explanation *explanation)
+{
     const char *straggler = describe_straggler(attempt, arena);
     if (straggler) {
         explanation->summary = straggler;
@@ -148,6 +164,36 @@ static void explain_pace(const struct attempt *attempt, struct arena *arena,
             arena_printf(arena, "%d%% of each step waits for other ranks", share[ACTIVITY_RANKS]);
         explanation->advice =
             "do more work between collectives; `trainctl check` measures the links";
+    } else if (share[TIME_LOST] >= NOTABLE_PERCENT) {
+        explanation->summary =
+            arena_printf(arena, "%d%% of its time was lost to restarts", share[TIME_LOST]);
+        explanation->advice = "checkpoint more often, and start warm with `preload`";
+    } else {
+        explanation->summary = arena_printf(arena, "it is running well: %d%% of each step computes",
+                                            share[ACTIVITY_COMPUTING]);
+    }
+}
+
+static void explain_work(struct head *head, const struct job *job, struct arena *arena,
+                         struct explanation *explanation)
+{
+    struct job_view view = {0};
+    int share[TIME_KINDS];
+
+    view_timing(head, job, arena, &view);
+    bool known = explain_time(&view, share, arena, explanation);
+    if (explanation->summary)
+        return;
+    if (view.idle_gpus) {
+        explanation->summary = arena_printf(arena, "it holds %s that it has not used for %s",
+                                            text_count(view.idle_gpus, "GPU").text,
+                                            text_duration(head->cluster->idle_gpu_after_ms).text);
+        explanation->advice = "ask for fewer GPUs, or start a worker for each";
+    } else if (known) {
+        conclude(job->attempt, share, arena, explanation);
+    } else {
+        explanation->summary = "it is running";
+        explanation->advice = "traind's loaders and prepared models would show where its time goes";
     }
 }
 
@@ -159,8 +205,8 @@ void explain_job(struct head *head, const struct job *job, bool private, struct 
 
     job_reason(head, job, private, true, arena, &reason);
     take_reason(head, &reason, arena, explanation);
-    if (!explanation->summary && attempt_is_live(attempt))
-        explain_pace(attempt, arena, explanation);
+    if (attempt)
+        explain_work(head, job, arena, explanation);
     if (!attempt || !private)
         return;
     if (job->state == JOB_PENDING && attempt->ended)

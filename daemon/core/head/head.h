@@ -16,7 +16,7 @@ struct moment {
 
 enum head_event_kind {
     HEAD_TICK,        /* closing: start nothing more */
-    HEAD_AGENT_SAID,  /* node, local, message: HELLO, HEARTBEAT, STATUS or PROGRESS */
+    HEAD_AGENT_SAID,  /* node, local, message: HELLO, HEARTBEAT, STATUS, PROGRESS or READINGS */
     HEAD_UNREACHABLE, /* node: its connection is gone */
     HEAD_REPORT,      /* report */
     HEAD_LAST_LINES,  /* last_lines: before the status that ends their site */
@@ -33,7 +33,7 @@ enum head_event_kind {
 /* What matters of one line of report_line.h. */
 struct report {
     struct attempt_id id;
-    int64_t rank, round, time;
+    int64_t rank, round, time, step, total_steps;
     const char *checkpoint, *metrics, *error;
 };
 
@@ -85,6 +85,8 @@ struct head_effects {
     size_t checkpoint_count;
     struct order *orders;
     size_t order_count;
+    struct event_view *events; /* not yet numbered */
+    size_t event_count;
     struct strings notes; /* for the log */
 };
 

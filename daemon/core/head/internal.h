@@ -43,6 +43,8 @@ void attempt_changed(struct head *head, struct attempt *attempt);
 void node_changed(struct head *head, struct node *node);
 /* Gives the order, for the caller to fill in. */
 struct order *order_node(struct head *head, const char *node, enum message_type type);
+/* Gives the event, for the caller to add to. */
+struct event_view *announce(struct head *head, const char *kind, const struct job *job);
 void note(struct head *head, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Whether that time has come. If not, a tick is due then. */
 bool has_come(struct head *head, int64_t at);
@@ -113,6 +115,14 @@ void site_take_progress(struct head *head, struct site *site,
                         const struct attempt_progress *progress);
 /* NULL if no rank is steadily slower than the rest. */
 const char *describe_straggler(const struct attempt *attempt, struct arena *arena);
+
+/* timing.c */
+void attempt_take_step(struct attempt *attempt, const struct report *report);
+/* Add an attempt that has just ended to its job's time. */
+void attempt_account(struct attempt *attempt, bool cut_short);
+void node_take_readings(struct head *head, struct node *node, const struct readings *readings);
+void view_timing(const struct head *head, const struct job *job, struct arena *arena,
+                 struct job_view *view);
 
 /* nodes.c */
 int64_t heartbeat_ms(const struct head *head);

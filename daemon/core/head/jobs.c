@@ -111,6 +111,8 @@ void jobs_submit(struct head *head, const struct submission *submission)
         job_add(head, submission, job);
         job_changed(head, job);
         job_settle(head, job);
+        if (i == 0)
+            announce(head, "submitted", job)->job_count = submission->job_count;
     }
     head->next_job = submission->first_job + submission->job_count;
 }
@@ -123,6 +125,7 @@ void job_resume(struct head *head, const struct submission *submission, struct j
     job->exit_code = (struct optional){0};
     job->ended = job->failures = job->quick_ends = job->losses = job->nodes_lost = 0;
     job->held = job->doubted = false;
+    announce(head, "requeued", job)->reason = "resumed";
     job_add(head, submission, job);
     job_changed(head, job);
     job_settle(head, job);
@@ -168,6 +171,12 @@ static void mark_finished(struct head *head, struct job *job, enum job_state sta
     scheduler_job_remove(head->scheduler, job->scheduled);
     job->scheduled = NULL;
     job_changed(head, job);
+    announce(head,
+             state == JOB_SUCCEEDED ? "succeeded"
+             : state == JOB_FAILED  ? "failed"
+                                    : "cancelled",
+             job)
+        ->reason = reason_code;
     LL_PREPEND(head->finished, job);
 }
 

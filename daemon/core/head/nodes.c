@@ -76,6 +76,14 @@ void node_describe(struct head *head, struct node *node, const struct node_info 
     for (size_t i = 0; i < info->links.count; i++)
         copy.links.items[i] = info->links.items[i];
 
+    struct gpu_watch *watches = arena_alloc(&arena, info->gpu_count, sizeof *watches);
+    for (size_t i = 0; i < info->gpu_count; i++) {
+        const struct gpu_info *before = node_gpu(&node->info, info->gpus[i].uuid);
+        if (before)
+            watches[i] = node->watches[before - node->info.gpus];
+    }
+    node->watches = watches;
+
     node->missing = NULL;
     node->missing_count = 0;
     for (size_t i = 0; i < known_count && node->missing_count < MAX_GPUS_IN_NODE; i++)
@@ -97,6 +105,23 @@ void head_restore_node(struct head *head, const struct node *record)
     node_describe(head, node, &record->info, record->missing, record->missing_count);
 }
 
+static void announce_state(struct head *head, struct node *node)
+{
+    const char *reason = node->drain_reason ? node->drain_reason : node->fault;
+    const char *kind = node->forgotten    ? "node_removed"
+                       : node->down       ? "node_down"
+                       : !node->connected ? NULL
+                       : reason           ? "node_drained"
+                                          : "node_ready";
+
+    if (!kind || (node->announced && strcmp(kind, node->announced) == 0))
+        return;
+    node->announced = kind;
+    struct event_view *event = announce(head, kind, NULL);
+    event->node = node->name;
+    event->reason = node->connected ? arena_strdup(&head->effects_arena, reason) : NULL;
+}
+
 void node_settle(struct head *head, struct node *node)
 {
     const char *why = node->forgotten      ? "has left the pool"
@@ -108,6 +133,7 @@ void node_settle(struct head *head, struct node *node)
                                            : NULL;
 
     scheduler_node_close(head->scheduler, node->scheduled, why);
+    announce_state(head, node);
 }
 
 static void lose_sites(struct head *head, struct node *node, const char *why)

@@ -70,7 +70,8 @@ static void declare_hang(struct head *head, struct attempt *attempt)
     attempt->hint = "if it was only slow, raise failure.hang_timeout";
 }
 
-static void take_worker_progress(struct worker *worker, const struct worker_progress *progress)
+static void take_worker_progress(struct head *head, struct worker *worker,
+                                 const struct worker_progress *progress)
 {
     worker->progress = *progress;
     worker->progress.spent_ms = (struct numbers){0};
@@ -81,9 +82,15 @@ static void take_worker_progress(struct worker *worker, const struct worker_prog
         worker->spent_ms = (struct numbers){
             arena_alloc(&worker->site->attempt->arena, ACTIVITY_COUNT, sizeof(int64_t)),
             ACTIVITY_COUNT};
-    for (size_t i = 0; i < ACTIVITY_COUNT; i++)
+    struct attempt *attempt = worker->site->attempt;
+    int64_t unmarked_ms = head->now.steady - attempt->started_at;
+    for (size_t i = 0; i < ACTIVITY_COUNT; i++) {
         worker->spent_ms.items[i] =
             lesser(greater(progress->spent_ms.items[i], 0), INT64_C(1) << 40);
+        unmarked_ms -= worker->spent_ms.items[i];
+    }
+    if (!attempt->start_up_ms)
+        attempt->start_up_ms = greater(unmarked_ms, 1);
 }
 
 void site_take_progress(struct head *head, struct site *site,
@@ -97,7 +104,7 @@ void site_take_progress(struct head *head, struct site *site,
         struct worker *worker = site_worker(site, progress->workers[i].rank);
         if (!worker)
             continue;
-        take_worker_progress(worker, &progress->workers[i]);
+        take_worker_progress(head, worker, &progress->workers[i]);
         suspended |= worker->progress.suspended_ms >= timeout_ms;
     }
     if (!timeout_ms || attempt->ending || !(suspended || all_idle(site, timeout_ms)))

@@ -198,6 +198,8 @@ int agent_said(struct head *head, const struct head_event *event, struct error *
         struct site *site = site_on_node(node, &message->attempt_progress.id);
         if (site && !site->lost)
             site_take_progress(head, site, &message->attempt_progress);
+    } else if (message->type == MSG_READINGS) {
+        node_take_readings(head, node, &message->readings);
     } else if (message->type == MSG_HEARTBEAT) {
         take_heartbeat(head, node);
     }

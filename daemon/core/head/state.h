@@ -117,6 +117,10 @@ struct reported_error {
     const char *text; /* NULL if there is none */
 };
 
+struct step_seen {
+    int64_t step, time; /* by the worker's clock; 0 if there is none */
+};
+
 struct attempt {
     int64_t job_id, number;
     int64_t placed, started, ended;
@@ -132,6 +136,8 @@ struct attempt {
     struct cause_view cause;
     struct reported_error error;
     int64_t committed_round;
+    /* From its start: to its first mark of progress, to its last checkpoint, and to its end. */
+    int64_t start_up_ms, saved_ms, ran_ms;
     struct open_checkpoint *open; /* by round; from malloc while the attempt is live */
     size_t open_count;
     /* Stored apart, since they are many and seldom change. */
@@ -143,6 +149,8 @@ struct attempt {
     struct worker **ranks;
     size_t world_size, workers_up;
     int64_t placed_at, started_at, kill_at;
+    struct step_seen first_step, last_step; /* in rank 0's reports */
+    int64_t total_steps;
     bool saw_stuck; /* a process has outlasted SIGKILL */
     bool changed, sites_changed;
     struct arena arena;
@@ -165,6 +173,8 @@ struct job {
     /* In a row, with no checkpoint or long run between. */
     int64_t quick_ends, losses, nodes_lost;
     int64_t served_gpu_ms;
+    struct numbers time_ms; /* of the attempts that have ended, as in job_view */
+    int64_t ran_ms;
     char *checkpoint; /* from malloc while the core holds the job */
     const char *commit;
     int64_t code_changed_in; /* the latest attempt whose commit was not its forerunner's */
@@ -188,6 +198,11 @@ struct stale_attempt {
     struct stale_attempt *next;
 };
 
+struct gpu_watch {
+    struct gpu_reading reading;
+    int64_t busy_at; /* when it was last seen at work, or first seen */
+};
+
 struct node {
     struct node_info info;
     struct gpu_info *missing; /* GPUs that it had, and no longer reports */
@@ -199,6 +214,8 @@ struct node {
     char name[MAX_NODE_NAME_BYTES + 1];
     struct scheduler_node *scheduled;
     bool connected, down, forgotten, changed;
+    const char *announced;     /* the kind of its last event */
+    struct gpu_watch *watches; /* one for each of info.gpus */
     int64_t heard_at;
     int64_t faults; /* attempts in a row that it could not prepare */
     char *fault;    /* why it is set aside until retry_at */

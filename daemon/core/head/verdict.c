@@ -51,6 +51,7 @@ static void close_attempt(struct head *head, struct attempt *attempt)
     struct job *job = attempt->job;
 
     attempt->ended = head->now.wall;
+    attempt->ran_ms = attempt->started ? head->now.steady - attempt->started_at : 0;
     attempt->sites_changed = true;
     attempt_changed(head, attempt);
     checkpoints_free(attempt);
@@ -143,23 +144,23 @@ void attempt_judge(struct head *head, struct attempt *attempt)
     close_attempt(head, attempt);
 
     const char *code = rules[attempt->ending].code;
+    bool over = attempt->ending == ENDING_SUCCEEDED || attempt->ending == ENDING_CANCELLED;
+    const char *last_straw = over ? NULL : count_against(head, attempt);
+
+    attempt_account(attempt, !over && !last_straw);
     if (attempt->ending == ENDING_SUCCEEDED) {
         job_finish(head, job, JOB_SUCCEEDED, 0, code, attempt->reason);
-        return;
-    }
-    if (attempt->ending == ENDING_CANCELLED) {
+    } else if (attempt->ending == ENDING_CANCELLED) {
         job_finish(head, job, JOB_CANCELLED, EXIT_STOPPED, code, attempt->reason);
-        return;
-    }
-    const char *last_straw = count_against(head, attempt);
-    if (last_straw) {
+    } else if (last_straw) {
         int64_t exit_code =
             attempt->ending == ENDING_TIME_LIMIT ? EXIT_STOPPED : attempt->cause.exit_code.value;
         job_finish(head, job, JOB_FAILED, exit_code ? exit_code : 1, code,
                    arena_printf(&head->effects_arena, "%s%s", attempt->reason, last_straw));
-        return;
+    } else {
+        job->state = JOB_PENDING;
+        announce(head, "requeued", job)->reason = code;
+        job_back_off(head, job, back_off_ms(head, attempt));
+        job_settle(head, job);
     }
-    job->state = JOB_PENDING;
-    job_back_off(head, job, back_off_ms(head, attempt));
-    job_settle(head, job);
 }

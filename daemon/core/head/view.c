@@ -46,6 +46,7 @@ void view_job(struct head *head, const struct job *job, bool private, struct are
     if (!attempt)
         return;
     view_workers(attempt, arena, view);
+    view_timing(head, job, arena, view);
     view->simulated = attempt->simulated;
     view->cause = attempt->cause;
     if (job->state != JOB_PENDING || attempt_is_live(attempt))
@@ -169,7 +170,9 @@ void view_node(const struct head *head, const struct node *node, struct arena *a
         if (strcmp(head->cluster->nodes[i].name, node->name) == 0)
             view->labels = head->cluster->nodes[i].labels;
     for (size_t i = 0; i < info->gpu_count; i++)
-        ARENA_APPEND(arena, view->gpus, view->gpu_count)->info = info->gpus[i];
+        *ARENA_APPEND(arena, view->gpus, view->gpu_count) = (struct gpu_view){
+            .info = info->gpus[i],
+            .reading = node->connected ? node->watches[i].reading : (struct gpu_reading){0}};
     for (size_t i = 0; i < node->missing_count; i++)
         *ARENA_APPEND(arena, view->gpus, view->gpu_count) =
             (struct gpu_view){.info = node->missing[i], .missing = true};

@@ -1,0 +1,124 @@
+/* timing.c - where a job's time goes, how much of it is left, and whether its GPUs work. */
+#include "daemon/core/head/internal.h"
+
+enum {
+    /* A GPU that only holds memory reads 0 or 1. */
+    BUSY_PERCENT = 2
+};
+
+void attempt_take_step(struct attempt *attempt, const struct report *report)
+{
+    if (report->rank != 0 || report->step <= attempt->last_step.step)
+        return;
+    attempt->last_step = (struct step_seen){report->step, report->time};
+    if (!attempt->first_step.step)
+        attempt->first_step = attempt->last_step;
+    if (report->total_steps)
+        attempt->total_steps = report->total_steps;
+}
+
+/* Of an attempt that was cut short, only the part up to its last checkpoint was work. */
+static void add_time(const struct attempt *attempt, int64_t ran_ms, bool cut_short,
+                     int64_t time_ms[TIME_KINDS])
+{
+    int64_t start_up_ms = lesser(attempt->start_up_ms, ran_ms);
+    int64_t kept_ms =
+        greater((cut_short ? lesser(attempt->saved_ms, ran_ms) : ran_ms) - start_up_ms, 0);
+    double spent[ACTIVITY_COUNT] = {0}, total = 0;
+
+    for (const struct site *site = attempt->sites; site < attempt->sites + attempt->site_count;
+         site++) {
+        for (size_t k = 0; k < site->worker_count; k++) {
+            for (size_t i = 0; i < site->workers[k].spent_ms.count && i < ACTIVITY_COUNT; i++) {
+                spent[i] += (double)site->workers[k].spent_ms.items[i];
+                total += (double)site->workers[k].spent_ms.items[i];
+            }
+        }
+    }
+    for (size_t i = 0; total > 0 && i < ACTIVITY_COUNT; i++)
+        time_ms[i] += (int64_t)((double)kept_ms * spent[i] / total);
+    time_ms[TIME_LOST] += ran_ms - kept_ms - (attempt->number == 1 ? start_up_ms : 0);
+}
+
+void attempt_account(struct attempt *attempt, bool cut_short)
+{
+    struct job *job = attempt->job;
+
+    if (job->time_ms.count != TIME_KINDS)
+        job->time_ms =
+            (struct numbers){arena_alloc(&job->arena, TIME_KINDS, sizeof(int64_t)), TIME_KINDS};
+    job->ran_ms += attempt->ran_ms;
+    add_time(attempt, attempt->ran_ms, cut_short, job->time_ms.items);
+}
+
+void node_take_readings(struct head *head, struct node *node, const struct readings *readings)
+{
+    for (const struct gpu_reading *reading = readings->gpus;
+         reading < readings->gpus + readings->gpu_count; reading++) {
+        const struct gpu_info *gpu = reading->uuid ? node_gpu(&node->info, reading->uuid) : NULL;
+        if (!gpu)
+            continue;
+        struct gpu_watch *watch = &node->watches[gpu - node->info.gpus];
+
+        if (!watch->reading.use_percent.given || reading->use_percent.value >= BUSY_PERCENT)
+            watch->busy_at = head->now.steady;
+        watch->reading = *reading;
+        watch->reading.uuid = NULL;
+    }
+}
+
+static int64_t count_idle_gpus(const struct head *head, const struct attempt *attempt)
+{
+    int64_t since = head->now.steady - head->cluster->idle_gpu_after_ms, idle = 0;
+
+    for (size_t i = 0; attempt->running && attempt->started_at <= since && i < attempt->site_count;
+         i++) {
+        const struct site *site = &attempt->sites[i];
+        uint64_t found = 0;
+
+        for (size_t k = 0; site->node->connected && k < site->worker_count; k++) {
+            for (size_t g = 0; g < site->workers[k].gpus.count; g++) {
+                const struct gpu_info *gpu =
+                    node_gpu(&site->node->info, site->workers[k].gpus.items[g]);
+                size_t at = gpu ? (size_t)(gpu - site->node->info.gpus) : 0;
+                if (gpu && site->node->watches[at].reading.use_percent.given &&
+                    site->node->watches[at].busy_at <= since)
+                    found |= UINT64_C(1) << at;
+            }
+        }
+        idle += __builtin_popcountll(found);
+    }
+    return idle;
+}
+
+static int64_t time_left_ms(const struct attempt *attempt)
+{
+    struct step_seen first = attempt->first_step, last = attempt->last_step;
+
+    if (last.step <= first.step || last.time <= first.time || attempt->total_steps <= last.step)
+        return 0;
+    double left = (double)(attempt->total_steps - last.step) * (double)(last.time - first.time) /
+                  (double)(last.step - first.step);
+    return left < 1e15 ? (int64_t)left : 0;
+}
+
+void view_timing(const struct head *head, const struct job *job, struct arena *arena,
+                 struct job_view *view)
+{
+    const struct attempt *attempt = job->attempt;
+
+    if (!job->started)
+        return;
+    view->ran_ms = job->ran_ms;
+    view->time_ms = (struct numbers){arena_alloc(arena, TIME_KINDS, sizeof(int64_t)), TIME_KINDS};
+    for (size_t i = 0; i < job->time_ms.count && i < TIME_KINDS; i++)
+        view->time_ms.items[i] = job->time_ms.items[i];
+    view->step = attempt->last_step.step;
+    view->total_steps = attempt->total_steps;
+    if (!attempt_is_live(attempt) || !attempt->started)
+        return;
+    view->ran_ms += head->now.steady - attempt->started_at;
+    add_time(attempt, head->now.steady - attempt->started_at, false, view->time_ms.items);
+    view->time_left_ms = time_left_ms(attempt);
+    view->idle_gpus = count_idle_gpus(head, attempt);
+}
