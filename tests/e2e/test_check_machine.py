@@ -209,3 +209,10 @@ def test_a_cpu_path_that_does_not_work_fails_with_no_gpu(tmp_path):
     report = check(before=prefix, program="/tmp/traind-check", CUDA_VISIBLE_DEVICES="")
     assert "traind-ranks-0" in report.where(stage="cpu", status="failed")[0]["message"]
     assert report.works == []
+
+
+def test_a_machine_that_can_open_no_socket_fails_the_cpu_path(tmp_path):
+    library = tmp_path / "no-sockets.so"
+    source = "#include <errno.h>\nint socket(int a, int b, int c) { errno = EPERM; return -1; }"
+    run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], machine(), input=source, check=True)
+    assert check(DOUBLE_GPUS=0, LD_PRELOAD=library).failures() == {"cpu_failed"}

@@ -29,7 +29,7 @@ def test_a_bad_flag_is_refused_before_any_job(pool):
 def test_a_pool_is_checked_by_one_job_with_a_worker_on_each_node(pool):
     report = check(pool)
     assert report.ok
-    assert [f["node"] for f in sorted(report.where(cause="simulated"), key=str)] == ["n1", "n2"]
+    assert [f["node"] for f in report.where(cause="simulated")] == ["n1", "n2"]
     assert "CURVE" in report.one(stage="nodes")["transport"]
     assert "training across 2 nodes, on the CPU" in report.works
     (job,) = pool.jobs()

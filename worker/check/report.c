@@ -51,6 +51,27 @@ static void read_findings(int fd, struct report *report)
         fclose(input);
 }
 
+/* Each node's findings stay in the order that it made them. */
+static int by_node_then_arrival(const void *left, const void *right)
+{
+    const struct finding *a = *(struct finding *const *)left, *b = *(struct finding *const *)right;
+    int order = strverscmp(a->node, b->node);
+    return order ? order : (a > b) - (a < b);
+}
+
+static void sort_by_node(struct report *report)
+{
+    struct finding **order = arena_alloc(&report->arena, report->count + 1, sizeof *order);
+    struct finding *arrived = arena_alloc(&report->arena, report->count + 1, sizeof *arrived);
+    for (size_t i = 0; i < report->count; i++) {
+        arrived[i] = report->findings[i];
+        order[i] = &arrived[i];
+    }
+    qsort(order, report->count, sizeof *order, by_node_then_arrival);
+    for (size_t i = 0; i < report->count; i++)
+        report->findings[i] = *order[i];
+}
+
 static size_t count_with(const struct report *report, enum check_status status)
 {
     size_t count = 0;
@@ -171,6 +192,7 @@ bool report_print(int fd, bool json)
     read_findings(fd, &report);
     report_mark_outliers(&report);
     report_compare_users(&report);
+    sort_by_node(&report);
     /* No finding at all is no proof of health. */
     bool ok = report.count > 0 && count_with(&report, STATUS_FAILED) == 0;
     if (json)
