@@ -11,7 +11,7 @@ from pathlib import Path
 BUILD = Path(os.environ.get("TRAIND_BUILD", Path(__file__).parents[1] / "build"))
 TRAINCTL = BUILD / "bin" / "trainctl"
 # Long enough for a loaded machine; only a failing test waits it out.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("TRAIND_TEST_PATIENCE", "60"))
 # Daemons inherit it and jobs are given it, so it finds every process of one test.
 MARK = "POOL_TEST_MARK"
 

@@ -40,14 +40,13 @@ int main(void)
         traind_local_rank(worker), placement.devices[TRAIND_PRIMARY],
         traind_device_count(worker) - 1, getenv("CUDA_VISIBLE_DEVICES"));
     const char *separator = "";
-    for (traind_batch *batch; must(traind_loader_next(loader, &batch)) > 0;) {
+    for (traind_batch *batch = NULL; must(traind_loader_next(loader, &batch)) > 0;) {
         int32_t rows[SAMPLES];
         int64_t count = traind_batch_get_info(batch)->count;
         must(traind_copy_to_host(worker, TRAIND_PRIMARY, rows, traind_batch_data(batch, 0, "x"),
                                  (size_t)count * sizeof *rows));
         for (int64_t i = 0; i < count; i++, separator = ", ")
             printf("%s%d", separator, rows[i]);
-        traind_batch_release(batch);
     }
     puts("]}");
     traind_loader_close(loader);

@@ -10,8 +10,8 @@ SCRIPT = """import json, os, sys
 names = ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_MAX_RESTARTS", "TRAIND_GPUS"]
 print(json.dumps({"argv": sys.argv[1:], **{name: os.environ.get(name) for name in names}}))
 """
-PASSED_OVER = """standalone run-path virtual-local-rank node-rank=0 master-addr=localhost master-port=1
-local-addr=localhost rdzv-backend=c10d rdzv-endpoint=localhost:0 rdzv-id=7 rdzv-conf=a=b
+PASSED_OVER = """standalone run-path virtual-local-rank node-rank=0 master-addr=localhost
+local-addr=::1 rdzv-backend=c10d rdzv-endpoint=localhost:0 rdzv-id=7 rdzv-conf=a=b master-port=1
 monitor-interval=1 start-method=spawn role=trainer log-dir=logs redirects=3 tee=3
 local-ranks-filter=0 logs-specs=default event-log-handler=null duplicate-stdout-filters=a
 duplicate-stderr-filters=b numa-binding=node signals-to-handle=SIGTERM"""
