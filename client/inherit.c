@@ -23,7 +23,7 @@ static const char *const left_behind[] = {
     /* traind, when one job submits another */
     ENV_JOB_ID, ENV_JOB_NAME, ENV_ATTEMPT, ENV_NODE, ENV_NUM_NODES, ENV_GPUS, ENV_DEVICES,
     ENV_SIMULATED, ENV_RUN_DIR, ENV_CHECKPOINT, ENV_COLLECTIVE_PORT, ENV_ATTEMPT_KEY, ENV_REPORTS,
-    ENV_PROGRESS, ENV_RUN_DIR_UNSHARED,
+    ENV_PROGRESS, ENV_RUN_DIR_UNSHARED, "TRAIND_WORKER",
     /* systemd, and the shell's account of where it is */
     "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDS", "LISTEN_PID", "JOURNAL_STREAM",
     "HOSTNAME", "PWD", "OLDPWD", "_",

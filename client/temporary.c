@@ -25,7 +25,7 @@ struct temporary_pool {
     struct daemons daemons;
 };
 
-/* Every temporary pool numbers its jobs from 1, so each needs a storage of its own. */
+/* A storage of its own, so that removing what is empty touches no other pool's. */
 static const char *name_storage(struct arena *arena)
 {
     char date[32] = "", id[RANDOM_ID_SIZE];
@@ -74,7 +74,7 @@ static bool holds_something(const char *storage)
 
     for (FTSENT *entry; !found && (entry = fts_read(walk));) {
         bool ours =
-            entry->fts_level < 2 || strncmp(entry->fts_name, ".traind", 7) == 0 ||
+            entry->fts_level < 2 || strncmp(entry->fts_name, ".mark-", 6) == 0 ||
             (S_ISDIR(entry->fts_statp->st_mode) && strncmp(entry->fts_name, "attempt-", 8) == 0);
         found = !ours;
     }

@@ -53,7 +53,8 @@ def test_a_held_job_waits_until_it_is_released(pool):
 
 def test_update_changes_only_what_is_given(make_pool):
     pool = make_pool("queues: [{name: first}, {name: second}]")
-    job = pool.submit("-g", 1, "--wait-for-nodes", "--set", "priority=-1", "--", "true")
+    pool.ctl("drain", *pool.nodes())
+    job = pool.submit("--set", "priority=-1", "--", "true")
 
     def updated(*settings):
         pool.ctl("update", job, *(f"--set={setting}" for setting in settings))

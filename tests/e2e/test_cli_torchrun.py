@@ -19,7 +19,7 @@ duplicate-stderr-filters=b numa-binding=node signals-to-handle=SIGTERM"""
 
 @pytest.fixture(scope="module")
 def pool(make_module_pool):
-    pool = make_module_pool(simulated(gpus=2))
+    pool = make_module_pool(simulated(gpus=2), env={"TRAIND_PYTHON": sys.executable})
     pool.write("train.py", SCRIPT)
     return pool
 

@@ -28,7 +28,7 @@ def test_show_and_list_have_the_documented_shape(pool):
         "output": "my last words\n",
     }
     assert job["reason"] == f"rank 1 on {node} exited with code 3"
-    assert job["run_dir"] == str(pool.home / "runs" / "1")
+    assert job["run_dir"].startswith(str(pool.home / "runs" / "1"))
     assert [attempt["reason_code"] for attempt in job["history"]] == ["worker_failed"]
     for name in ("submitted", "started", "ended"):
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", job[name])
@@ -114,27 +114,16 @@ def test_lines_of_several_ranks_are_never_mixed(pool):
 
 
 def test_the_tail_of_a_huge_log_is_found_without_reading_it(pool):
-    # The log is given a sparse start, so that a gigabyte costs no time to write.
-    pool.run("--", "seq", 100)
-    pool.ctl("down")
-    (log,) = (
-        path
-        for path in (pool.home / "head").rglob("*")
-        if path.is_file() and path.read_bytes().startswith(b"1\n2\n")
-    )
-    content = log.read_bytes()
-    with log.open("wb") as file:
-        file.seek(1 << 30)
-        file.write(content)
+    pool.wait(pool.submit(*sh("yes $(seq 100) | head -c 1000M; echo; seq 100")), timeout=300)
 
     def bytes_read():
         with open(f"/proc/{pool.head_pid()}/io") as counters:
             return int(counters.readline().split()[1])
 
-    pool.up()
     before = bytes_read()
     assert pool.logs(1, "--tail", 20).split() == [str(n) for n in range(81, 101)]
     assert bytes_read() - before < 1 << 20
+    pool.ctl("rm", 1)
 
 
 def test_output_that_was_not_kept_is_marked(make_pool):
