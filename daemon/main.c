@@ -1,14 +1,17 @@
+#include "daemon/replay/replay.h"
 #include "daemon/service.h"
 
 #include <stdio.h>
 #include <string.h>
 
-static const char usage[] = "Usage: traind COMMAND [OPTION...]\n"
-                            "\n"
-                            "  head    Keep a pool's queue, and place its jobs\n"
-                            "  agent   Offer this machine to a pool, and run its workers\n"
-                            "\n"
-                            "Each takes --help. `trainctl up` starts both for you.\n";
+static const char usage[] =
+    "Usage: traind COMMAND [OPTION...]\n"
+    "\n"
+    "  head    Keep a pool's queue, and place its jobs\n"
+    "  agent   Offer this machine to a pool, and run its workers\n"
+    "  replay  Try a policy or a pool size on a trace of jobs\n"
+    "\n"
+    "Each takes --help. `trainctl up` starts a head and its agents for you.\n";
 
 int main(int argc, char **argv)
 {
@@ -18,6 +21,8 @@ int main(int argc, char **argv)
         return head_main(argc - 1, argv + 1);
     if (strcmp(command, "agent") == 0)
         return agent_main(argc - 1, argv + 1);
+    if (strcmp(command, "replay") == 0)
+        return replay_main(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0)
         return puts("traind " TRAIND_VERSION) < 0;
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0)

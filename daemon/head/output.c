@@ -3,11 +3,10 @@
  * What a report changes is committed before the report is written down. After a crash between the
  * two, the agent sends it again, and the core takes it as a repeat.
  */
+#include "daemon/head/report_lines.h"
 #include "daemon/head/server.h"
-#include "proto/codec.h"
 #include "proto/report_line.h"
 
-#include <cjson/cJSON.h>
 #include <sys/stat.h>
 
 enum {
@@ -23,79 +22,9 @@ struct stalled_stream {
     struct stalled_stream *next;
 };
 
-static int64_t whole_number(const cJSON *line, const char *name)
+static void step_with_report(void *server, const struct report *report)
 {
-    double value = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(line, name));
-
-    return value >= 0 && value < 1e15 ? (int64_t)value : 0;
-}
-
-static const char *text_member(const cJSON *line, const char *name)
-{
-    return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(line, name));
-}
-
-/* cJSON would print some numbers a digit short, so the metrics are cut from the line itself. */
-static char *metrics_text(const char *line, const char *end, struct arena *arena)
-{
-    const char *at = memchr(line, '{', (size_t)(end - line));
-
-    while (at && at < end && (*at == '{' || *at == ',')) {
-        CLEANUP(codec_free_json)
-        cJSON *name = cJSON_ParseWithLengthOpts(at + 1, (size_t)(end - at - 1), &at, false);
-        const char *colon = cJSON_IsString(name) ? memchr(at, ':', (size_t)(end - at)) : NULL;
-        if (!colon)
-            break;
-        CLEANUP(codec_free_json)
-        cJSON *value = cJSON_ParseWithLengthOpts(colon + 1, (size_t)(end - colon - 1), &at, false);
-        if (cJSON_IsObject(value) && strcmp(name->valuestring, REPORT_METRICS) == 0)
-            return arena_strndup(arena, colon + 1, (size_t)(at - colon - 1));
-        at += strspn(at, " \t\r");
-    }
-    return NULL;
-}
-
-static void pass_report(struct server *server, const struct attempt_id *id, int64_t rank,
-                        const char *text, const char *end)
-{
-    CLEANUP(codec_free_json) cJSON *line = cJSON_ParseWithLength(text, (size_t)(end - text));
-    CLEANUP(arena_free) struct arena arena = {0};
-
-    if (!cJSON_IsObject(line))
-        return;
-    struct report report = {
-        .id = *id,
-        .rank = rank,
-        .round = whole_number(line, REPORT_ROUND),
-        .time = whole_number(line, REPORT_TIME),
-        .step = whole_number(line, REPORT_STEP),
-        .total_steps = whole_number(cJSON_GetObjectItemCaseSensitive(line, REPORT_METRICS),
-                                    REPORT_TOTAL_STEPS),
-        .checkpoint = text_member(line, REPORT_CHECKPOINT),
-        .error = text_member(line, REPORT_ERROR),
-    };
-    if (report.checkpoint && rank == 0)
-        report.metrics = metrics_text(text, end, &arena);
-    server_step(server, (struct head_event){HEAD_REPORT, .report = &report}, NULL);
-}
-
-static bool mentions(const char *text, const char *end, const char *quoted_name)
-{
-    return memmem(text, (size_t)(end - text), quoted_name, strlen(quoted_name));
-}
-
-/* Rounds only grow, so of the lines with nothing but metrics only the last is parsed. */
-static void pass_reports(struct server *server, const struct attempt_id *id, int64_t rank,
-                         const char *text, size_t length)
-{
-    for (const char *end = text + length, *line_end; text < end; text = line_end + 1) {
-        line_end = memchr(text, '\n', (size_t)(end - text));
-        if (!line_end)
-            line_end = end;
-        if (end - line_end <= 1 || mentions(text, line_end, "\"" REPORT_CHECKPOINT "\"") ||
-            mentions(text, line_end, "\"" REPORT_ERROR "\""))
-            pass_report(server, id, rank, text, line_end);
-    }
+    server_step(server, (struct head_event){HEAD_REPORT, .report = report}, NULL);
 }
 
 void restore_rounds(struct server *server)
@@ -112,7 +41,7 @@ void restore_rounds(struct server *server)
                          2 * REPORT_LINE_LIMIT + 2, &arena);
 
             for (const char *end; text && (end = strchr(text, '\n')); text = end + 1)
-                pass_report(server, &id, rank, text, end);
+                report_lines_read(&id, rank, text, (size_t)(end - text), step_with_report, server);
         }
     }
 }
@@ -237,7 +166,8 @@ int handle_output(struct server *server, const struct request *request, struct e
         return 0;
     }
     if (chunk->stream == STREAM_REPORTS) {
-        pass_reports(server, &chunk->id, chunk->rank, message->payload, message->payload_length);
+        report_lines_read(&chunk->id, chunk->rank, message->payload, message->payload_length,
+                          step_with_report, server);
         if (head_effects(server->head)->attempt_count && !server_flush(server))
             return stall(server, request, kept);
     }
