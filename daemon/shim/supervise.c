@@ -41,6 +41,7 @@ struct shim {
     struct processes programs; /* that were asked to stop, and have until the kill to do so */
     int64_t killed_ms;         /* 0 until the tree is to be killed */
     pid_t stuck;
+    int rounds_of_only_dead;
 };
 
 static void record(struct shim *shim, struct buffer *facts)
@@ -114,7 +115,11 @@ static void kill_tree(struct shim *shim)
     leaf_kill(shim->cgroup);
     processes_add_families(&tree, is_our_child, NULL);
     processes_kill(&tree);
-    if (tree.count && !shim->stuck && clock_steady_ms() - shim->killed_ms > STUCK_AFTER_MS) {
+    if (clock_steady_ms() - shim->killed_ms <= STUCK_AFTER_MS)
+        return;
+    /* A debugger can keep a dead process from being reaped, but that holds no GPU. */
+    shim->rounds_of_only_dead = tree.count ? 0 : shim->rounds_of_only_dead + 1;
+    if (tree.count && !shim->stuck) {
         shim->stuck = tree.items[0].pid;
         record_number(shim, FACT_STUCK_PID, shim->stuck);
     }
@@ -196,7 +201,7 @@ static void watch_tree(struct shim *shim)
         if (fds[0].revents)
             (void)!read(shim->signals, &taken, sizeof taken);
         /* First, so that a worker that has already exited does not count as asked. */
-        if (!reap(shim))
+        if (!reap(shim) || shim->rounds_of_only_dead > 1)
             return;
         if (taken.ssi_signo == SIGTERM)
             terminate(shim);

@@ -304,12 +304,14 @@ static void learn_of_worker(struct step *step, struct node_attempt *attempt,
             attempt->changed || status->state != WORKER_RUNNING || all_workers_began(attempt);
     }
     learn_of_tree(step, attempt, event->worker, &event->status);
-    if (event->shim_lives || status->gone)
+    if (event->shim_lives && !status->gone)
         return;
     if (status->state != WORKER_EXITED) {
         status->state = WORKER_LOST;
         status->asked = attempt->stopping;
     }
+    if (status->gone)
+        return;
     attempt->changed = worker->orphaned = true;
     sweep(step, attempt, event->worker);
 }
