@@ -21,6 +21,9 @@ enum {
 
     COMPUTE_MODE_EXCLUSIVE = 3,
     REMOTE_IS_SWITCH = 2,
+    ECC_UNCORRECTED = 1,
+    ECC_SINCE_RESET = 0,
+    EVENT_XID = 0x8,
     MAX_NVLINKS = 18
 };
 
@@ -39,6 +42,12 @@ struct raw_memory {
 struct raw_process {
     unsigned pid;
     unsigned long long memory;
+    unsigned gpu_instance, compute_instance;
+};
+
+struct raw_event {
+    handle device;
+    unsigned long long type, data;
     unsigned gpu_instance, compute_instance;
 };
 
@@ -62,6 +71,11 @@ struct calls {
     int (*DeviceGetNvLinkRemotePciInfo_v2)(handle, unsigned, struct raw_pci *);
     int (*DeviceGetNvLinkRemoteDeviceType)(handle, unsigned, int *);
     int (*DeviceGetComputeRunningProcesses_v3)(handle, unsigned *, struct raw_process *);
+    int (*DeviceGetTotalEccErrors)(handle, int, int, unsigned long long *);
+    int (*EventSetCreate)(void **);
+    int (*DeviceRegisterEvents)(handle, unsigned long long, void *);
+    int (*EventSetWait_v2)(void *, struct raw_event *, unsigned);
+    int (*EventSetFree)(void *);
 };
 
 #define CALL(name) "nvml" #name, offsetof(struct calls, name)
@@ -89,6 +103,11 @@ static const struct {
     {CALL(DeviceGetNvLinkRemotePciInfo_v2)},
     {CALL(DeviceGetNvLinkRemoteDeviceType)},
     {CALL(DeviceGetComputeRunningProcesses_v3)},
+    {CALL(DeviceGetTotalEccErrors)},
+    {CALL(EventSetCreate)},
+    {CALL(DeviceRegisterEvents)},
+    {CALL(EventSetWait_v2)},
+    {CALL(EventSetFree)},
 };
 
 /* A GPU's NVLinks are walked once, when first asked for. */
@@ -103,6 +122,7 @@ struct nvml {
     struct calls call;
     struct nvml_inventory inventory;
     struct device *devices;
+    void *events;
 };
 
 /* The library stays loaded: it may have started threads. */
@@ -263,6 +283,8 @@ void nvml_close(struct nvml *nvml)
 {
     if (!nvml)
         return;
+    if (nvml->events)
+        nvml->call.EventSetFree(nvml->events);
     nvml->call.Shutdown();
     free(nvml->inventory.gpus);
     free(nvml->devices);
@@ -342,4 +364,42 @@ int nvml_processes(struct nvml *nvml, int index, struct nvml_process **processes
         (*processes)[i].memory = raw[i].memory > INT64_MAX ? 0 : (int64_t)raw[i].memory;
     }
     return (int)count;
+}
+
+int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *err)
+{
+    unsigned long long errors = 0;
+    *count = 0;
+    if (nvml->inventory.gpus[index].fault.code) {
+        *err = nvml->inventory.gpus[index].fault;
+        return error_result(err);
+    }
+    int status = unless_unsupported(nvml->call.DeviceGetTotalEccErrors(
+        nvml->devices[index].handle, ECC_UNCORRECTED, ECC_SINCE_RESET, &errors));
+    if (!status) {
+        *count = (int64_t)errors;
+        return 0;
+    }
+    gpu_failed(&nvml->call, index, status, err);
+    if (status == GPU_IS_LOST || status == RESET_REQUIRED)
+        err->code = ENXIO;
+    return error_result(err);
+}
+
+int nvml_next_xid(struct nvml *nvml, int *index)
+{
+    if (!nvml->events) {
+        void *events = NULL;
+        if (nvml->call.EventSetCreate(&events))
+            return 0;
+        nvml->events = events;
+        for (int i = 0; i < nvml->inventory.count; i++)
+            if (!nvml->inventory.gpus[i].fault.code)
+                nvml->call.DeviceRegisterEvents(nvml->devices[i].handle, EVENT_XID, events);
+    }
+    for (struct raw_event event = {0}; !nvml->call.EventSetWait_v2(nvml->events, &event, 0);)
+        for (*index = 0; *index < nvml->inventory.count; ++*index)
+            if (nvml->devices[*index].handle == event.device && event.data)
+                return (int)event.data;
+    return 0;
 }

@@ -65,6 +65,13 @@ struct nvml_link nvml_link(struct nvml *nvml, int from, int to);
 int nvml_processes(struct nvml *nvml, int index, struct nvml_process **processes,
                    struct error *err);
 
+/* How many uncorrectable ECC errors a GPU has had since its last reset; 0 if it has no ECC. Fails
+ * with -ENXIO if it has fallen off the bus or needs a reset, and otherwise with -EIO or -EACCES. */
+int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *err);
+/* The next Xid that the driver has raised, and its GPU, without waiting; 0 if there is none. The
+ * driver keeps them only from the first call on. */
+int nvml_next_xid(struct nvml *nvml, int *index);
+
 /* The GPUs that a CUDA_VISIBLE_DEVICES of `list` (NULL: unset) leaves, in its order, by CUDA's
  * rules: the list ends at an entry that names no GPU, and a repeat empties it. Numbers are read in
  * PCI order. Gives the count, at most `capacity`; a MIG instance has the index -1. */

@@ -12,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 /* As a shell exits. */
@@ -33,8 +34,9 @@ static void reset_inheritance(void)
         if (getrlimit(raised[i], &limit) == 0)
             setrlimit(raised[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
     }
+    /* Directly, since posix_spawn leaves two signals ignored that glibc will not let us name. */
     for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
+        syscall(SYS_rt_sigaction, number, &(struct sigaction){0}, NULL, NSIG / 8);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
 }

@@ -20,6 +20,9 @@
  *   DOUBLE_GARBLED    copies to it from another GPU arrive damaged
  *   DOUBLE_SLOW       its copies are slow
  *   DOUBLE_HUNG       its kernels never end
+ *
+ * DOUBLE_INCIDENTS names a file through which a test changes what NVML says to a running program.
+ * Its lines are `xid CARD NUMBER`, `ecc CARD COUNT`, `lost CARD 1` and `process CARD PID`.
  */
 #pragma once
 

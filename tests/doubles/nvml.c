@@ -18,6 +18,28 @@ struct nvmlDevice_st {
 static struct nvmlDevice_st devices[DOUBLE_MAX_CARDS];
 static atomic_int users, calls;
 
+/* The value of a card's last incident of that kind, or 0. With `after`, of its first past that
+ * line, which `after` then becomes. */
+static long incident(const char *kind, int card, long *after)
+{
+    const char *path = getenv("DOUBLE_INCIDENTS");
+    FILE *file = path ? fopen(path, "re") : NULL;
+    char line[128], *rest;
+    long value = 0;
+
+    for (long number = 1; file && !(after && value) && fgets(line, sizeof line, file); number++) {
+        if (strncmp(line, kind, strlen(kind)) != 0 || (after && number <= *after) ||
+            strtol(line + strlen(kind), &rest, 10) != card)
+            continue;
+        value = strtol(rest, NULL, 10);
+        if (after)
+            *after = number;
+    }
+    if (file)
+        fclose(file);
+    return value;
+}
+
 static nvmlReturn_t enter(void)
 {
     if (users == 0)
@@ -29,7 +51,9 @@ static nvmlReturn_t enter_device(nvmlDevice_t device)
 {
     if (device < devices || device >= devices + DOUBLE_MAX_CARDS)
         return NVML_ERROR_INVALID_ARGUMENT;
-    return machine_lists("DOUBLE_LOST", device->card) ? NVML_ERROR_GPU_IS_LOST : enter();
+    if (machine_lists("DOUBLE_LOST", device->card) || incident("lost", device->card, NULL))
+        return NVML_ERROR_GPU_IS_LOST;
+    return enter();
 }
 
 #define REQUIRE(call)                                                                              \
@@ -238,10 +262,67 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 {
     REQUIRE(enter_device(device));
     unsigned room = *count;
-    *count = process_count(device->card);
+    unsigned named = (unsigned)incident("process", device->card, NULL);
+    *count = named ? 1 : process_count(device->card);
     if (room < *count)
         return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++)
-        processes[i] = (nvmlProcessInfo_t){i + 1, process_memory(device->card), -1U, -1U};
+        processes[i] =
+            (nvmlProcessInfo_t){named ? named : i + 1, process_memory(device->card), -1U, -1U};
     return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
+                                         nvmlEccCounterType_t counter, unsigned long long *count)
+{
+    REQUIRE(enter_device(device));
+    /* A healthy card has corrected errors, and may have had worse before its last reset. */
+    bool harmless = type == NVML_MEMORY_ERROR_TYPE_CORRECTED || counter == NVML_AGGREGATE_ECC;
+    *count = harmless ? 7 : (unsigned long long)incident("ecc", device->card, NULL);
+    return NVML_SUCCESS;
+}
+
+struct nvmlEventSet_st {
+    bool registered[DOUBLE_MAX_CARDS];
+    long line[DOUBLE_MAX_CARDS];
+};
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set)
+{
+    REQUIRE(enter());
+    *set = calloc(1, sizeof **set);
+    return *set ? NVML_SUCCESS : NVML_ERROR_MEMORY;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t set)
+{
+    REQUIRE(enter_device(device));
+    set->registered[device->card] = types & nvmlEventTypeXidCriticalError;
+    /* Earlier ones are not replayed. */
+    while (incident("xid", device->card, &set->line[device->card]))
+        continue;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *data, unsigned timeout_ms)
+{
+    (void)timeout_ms;
+    REQUIRE(enter());
+    for (int card = 0; card < DOUBLE_MAX_CARDS; card++) {
+        long xid = set->registered[card] ? incident("xid", card, &set->line[card]) : 0;
+        if (xid) {
+            *data = (nvmlEventData_t){.device = &devices[card],
+                                      .eventType = nvmlEventTypeXidCriticalError,
+                                      .eventData = (unsigned long long)xid};
+            return NVML_SUCCESS;
+        }
+    }
+    return NVML_ERROR_TIMEOUT;
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set)
+{
+    free(set);
+    return users ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED;
 }
