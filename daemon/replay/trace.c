@@ -191,6 +191,9 @@ static int read_job(const struct table *table, struct trace_job *job, struct err
             err, EINVAL,
             "the row has %zu cells, but the header has %zu; is there a '%c' in a value?",
             table->count, table->width, table->separator);
+    if (table->count == 1)
+        return error_set(err, EINVAL, "'%s' is not a job; remove it, or begin the line with #",
+                         excerpt(table->cells[0]).text);
     if (user != 0 && (same_word(table->cells[0], "total") || same_word(table->cells[0], "sum")))
         return error_set(err, EINVAL, "this row holds totals, not a job; remove it");
     for (enum column column = 0; column < REQUIRED_COLUMNS; column++)

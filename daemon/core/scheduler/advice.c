@@ -177,13 +177,11 @@ static void advise_size(struct buffer *out, struct scheduler *scheduler, struct 
 void say_advice(struct buffer *out, struct scheduler *scheduler, struct scheduler_job *job)
 {
     struct demand demand = demand_of(job);
-    int64_t moved_at = job->lane->moved_at;
 
     line_remove(scheduler, job);
     if (!advise_terms(out, scheduler, &demand) && !advise_nodes(out, scheduler, &demand))
         advise_size(out, scheduler, &demand);
     line_insert(scheduler, job);
-    job->lane->moved_at = moved_at;
     if (out->length)
         buffer_printf(out, ", and it would start now");
 }

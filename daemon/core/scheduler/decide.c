@@ -49,7 +49,7 @@ static void start(struct scheduler *scheduler, const struct choice *choice,
     grant->overdue = job->overdue;
     grant->fills = choice->view.fills;
     grant->fills_for = grant->fills ? choice->view.fills->job->id : 0;
-    job->insists = false;
+    job->insists = job->gave_way = false;
     grant_install(scheduler, grant);
     /* So that users take turns even when their jobs take no time. */
     user_of(job)->usage += 1;
@@ -87,6 +87,7 @@ static void ask_to_stop(struct scheduler *scheduler, struct grant *grant, enum d
     if (kind != DECISION_PREEMPT)
         resize_begin(scheduler, grant);
     grant->stopping = true;
+    grant->job->gave_way = kind != DECISION_GROW;
     scheduler->stops =
         xreallocarray(scheduler->stops, scheduler->stop_count + 1, sizeof *scheduler->stops);
     scheduler->stops[scheduler->stop_count++] =

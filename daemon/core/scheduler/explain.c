@@ -99,7 +99,11 @@ static const char *say_summary(struct buffer *out, struct scheduler *scheduler,
         buffer_printf(out, "%s", shape->shortage);
         return shape->shortage_code;
     }
-    buffer_printf(out, "the room that is free is kept for a job that is ahead of it");
+    if (job->lane->behind && job->lane->behind != job->id)
+        buffer_printf(out, "there is room, but it is kept for job %" PRId64 ", which is ahead",
+                      job->lane->behind);
+    else
+        buffer_printf(out, "there is room, but another job is ahead");
     return "priority";
 }
 

@@ -1,6 +1,6 @@
 /* jobs.c - a job's life as the head reports it: added, waiting, holding, released, removed. */
 #include "common/memory.h"
-#include "daemon/core/scheduler/fit.h"
+#include "daemon/core/scheduler/pass.h"
 
 #include <utlist.h>
 
@@ -124,7 +124,11 @@ void scheduler_job_wait(struct scheduler *scheduler, struct scheduler_job *job, 
         *job->setback = (struct setback){.job = job, .until = now + PATIENCE_MS};
         DL_APPEND(scheduler->setbacks, job->setback);
     }
-    claims_drop_below(scheduler, job->priority);
+    /* Room that is being made goes to a higher priority, unless that is what it was taken from. */
+    if (!job->gave_way && !would_borrow(job))
+        claims_drop_below(scheduler, job->priority);
+    if (!job->lane->line)
+        job->lane->moved_at = now;
     line_insert(scheduler, job);
     if (scheduler->unsettled || arrival_matters(scheduler, job))
         note_change(scheduler);
@@ -149,6 +153,8 @@ void scheduler_job_update(struct scheduler *scheduler, struct scheduler_job *job
     struct lane *lane = lane_acquire(scheduler, demand);
 
     claims_drop_below(scheduler, INT64_MAX);
+    if (!lane->line)
+        lane->moved_at = scheduler->now;
     bool in_line = job->waiting;
     if (in_line)
         line_remove(scheduler, job);

@@ -73,7 +73,6 @@ void line_insert(struct scheduler *scheduler, struct scheduler_job *job)
     if (!lane->line) {
         DL_APPEND(scheduler->waiting_lanes, lane);
         scheduler->waiting_lane_count++;
-        lane->moved_at = scheduler->now;
     }
     split(lane->line, job, &before, &after);
     job->left = job->right = NULL;

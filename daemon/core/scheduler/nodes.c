@@ -144,6 +144,7 @@ static void describe_links(struct scheduler_node *node, const struct node_info *
     struct link_map *map = &node->links;
 
     free(map->links);
+    node->last_asked.idle = 0;
     *map = (struct link_map){.uniform = true};
     if (count < 2 || info->links.count != info->gpu_count * info->gpu_count)
         return;

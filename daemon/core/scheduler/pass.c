@@ -55,8 +55,9 @@ static void line_up(struct pass *pass)
 }
 
 /* A job that has kept another from free room must get that room, whatever the order becomes. */
-static void hold_back_for(struct pass *pass, struct scheduler_job *job)
+static void hold_back_for(struct pass *pass, const struct turn *turn, struct scheduler_job *job)
 {
+    turn->job->lane->behind = job->id;
     pass->scheduler->held_back = true;
     if (!pass->trial && pass->scheduler->policy == POLICY_DEFAULT && job == job->lane->first)
         job->insists = true;
@@ -82,7 +83,7 @@ static bool is_kept_for_another(struct pass *pass, const struct turn *turn,
     if (full->pass != pass->scheduler->passes || !least_gpus(turn->job))
         return false;
     if (turn->has_room)
-        hold_back_for(pass, full->job);
+        hold_back_for(pass, turn, full->job);
     return true;
 }
 
@@ -133,7 +134,10 @@ static bool try_start(struct pass *pass, struct scheduler_job *job, int64_t most
 
     for (size_t i = 0; !workers && may_fill && i < pass->reservations; i++) {
         view.fills = &scheduler->reservations[i];
-        workers = largest_fit(scheduler, needs_of(job), &view, most);
+        /* A borrower of higher priority would take the room straight back. */
+        if (queue_of(view.fills->job) != queue_of(job) ||
+            view.fills->job->priority >= job->priority)
+            workers = largest_fit(scheduler, needs_of(job), &view, most);
     }
     if (workers)
         *pass->choice = (struct choice){.job = job, .view = view, .workers = workers};
@@ -209,7 +213,7 @@ static bool take_turn(struct pass *pass, struct turn *turn)
     if (turn->has_room) {
         for (size_t i = 0; i < pass->reservations; i++)
             if (scheduler->reservations[i].has_nodes)
-                hold_back_for(pass, scheduler->reservations[i].job);
+                hold_back_for(pass, turn, scheduler->reservations[i].job);
         shorter = shorter_than(pass, job);
     }
     if (is_first)

@@ -1,7 +1,8 @@
 /* place.c - choose the nodes, then the GPUs, for workers that are known to fit.
  *
  * First the layout: how many nodes, and how many workers on each. Then each part of the layout,
- * the largest first, takes the fullest node with room for it, which leaves whole nodes free.
+ * the largest first, takes the fullest node with room for it, which leaves whole nodes free; but
+ * a node that can give it NVLink comes before one that cannot.
  */
 #include "common/cleanup.h"
 #include "common/memory.h"
@@ -11,7 +12,7 @@ struct offer {
     struct scheduler_node *node;
     struct room room;
     int64_t capacity;
-    int64_t waste[3]; /* what using it would spoil, the weightiest first */
+    int64_t waste[4]; /* what using it would spoil, the weightiest first */
     bool taken;
 };
 
@@ -29,7 +30,22 @@ static bool has_part_of_a_gpu(const struct offer *offer, int64_t part)
     return false;
 }
 
-static void weigh(struct offer *offer, const struct needs *needs)
+/* The search is dear, and most nodes are as they were last time. */
+static bool offers_nvlink(const struct offer *offer, int64_t size)
+{
+    struct scheduler_node *node = offer->node;
+    uint64_t set;
+
+    if (node->last_asked.idle != offer->room.idle || node->last_asked.size != size) {
+        links_choose(&node->links, offer->room.idle, 1, (int)size, &set);
+        node->last_asked.idle = offer->room.idle;
+        node->last_asked.size = size;
+        node->last_asked.linked = links_weakest(&node->links, set) >= LINK_NVLINK;
+    }
+    return node->last_asked.linked;
+}
+
+static void weigh(struct offer *offer, const struct needs *needs, int64_t workers)
 {
     const struct scheduler_node *node = offer->node;
 
@@ -40,8 +56,13 @@ static void weigh(struct offer *offer, const struct needs *needs)
         return;
     }
     offer->waste[0] = needs->gpus % WHOLE && !has_part_of_a_gpu(offer, needs->gpus);
-    offer->waste[1] = count_gpus(node->usable & ~node->busy);
-    offer->waste[2] = needs->gpus ? 0 : node->total.cpus - node->used.cpus;
+    /* What should be joined: a worker's own GPUs, or else those of a job that fits the node. */
+    int64_t joined = needs->gpus > WHOLE ? needs->gpus / WHOLE : workers;
+    if (needs->gpus >= WHOLE && joined > 1)
+        offer->waste[1] = joined > count_gpus(offer->room.idle) || !node->links.links ||
+                          !offers_nvlink(offer, joined);
+    offer->waste[2] = count_gpus(node->usable & ~node->busy);
+    offer->waste[3] = needs->gpus ? 0 : node->total.cpus - node->used.cpus;
 }
 
 static int compare_waste(const void *one, const void *other)
@@ -72,7 +93,7 @@ static void gather(const struct scheduler *scheduler, const struct needs *needs,
         offer.capacity = room_capacity(needs, view, offer.node, &offer.room, sharing);
         if (!offer.capacity)
             continue;
-        weigh(&offer, needs);
+        weigh(&offer, needs, workers);
         tally_add(&offers->tally, offer.capacity, 1);
         offers->items[offers->count++] = offer;
     }

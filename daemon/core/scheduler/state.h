@@ -74,6 +74,11 @@ struct scheduler_node {
     struct gpu_slot *gpus;
     size_t slot_count;
     struct link_map links;
+    struct {
+        uint64_t idle;
+        int64_t size;
+        bool linked;
+    } last_asked; /* whether so many of these could be joined by NVLink */
     struct strings labels;
     int64_t own_max_workers;
     char *name;
@@ -161,6 +166,7 @@ struct lane {
         int64_t preemptible;
     } key;
     struct scheduler_job *line, *first;
+    int64_t behind;   /* the job for which a pass last kept it from free room */
     int64_t moved_at; /* when it last started a job, or began to wait */
     size_t references;
     struct lane *prev, *next; /* among those in which jobs wait */
@@ -174,8 +180,9 @@ struct scheduler_job {
     uint8_t level;   /* of service had; the lower goes first */
     uint8_t resizes; /* recent ones */
     bool waiting : 1;
-    bool insists : 1; /* it goes first within its priority */
-    bool overdue : 1; /* it has waited so long that its level was reset */
+    bool insists : 1;  /* it goes first within its priority */
+    bool overdue : 1;  /* it has waited so long that its level was reset */
+    bool gave_way : 1; /* it is stopping, or last stopped, for another job */
     int64_t id, priority, served;
     int64_t time_limit; /* or NEVER */
     struct lane *lane;

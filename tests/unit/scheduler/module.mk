@@ -1,2 +1,4 @@
 $(call unit_tests,scheduler): $(BUILD)/obj/tests/unit/scheduler/fixture.o \
 	$(call objects,$(wildcard daemon/core/scheduler/*.c)) $(LIB_COMMON)
+$(BUILD)/tests/unit/scheduler/test_replay: \
+	$(call objects,daemon/replay/trace.c daemon/replay/simulation.c config/typing.c)
