@@ -14,6 +14,12 @@ $(BENCH_PROGRAMS): private LDLIBS += $(WORKER_LDLIBS)
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(WORKER_ARCHIVES)
 	$(LINK)
 
+FLEET := $(BUILD)/tests/bench/fleet
+TEST_NEEDS += $(if $(SANITIZE),,$(FLEET))
+$(FLEET): private LDLIBS += $(DAEMON_LDLIBS)
+$(FLEET): $(call objects,$(wildcard tests/bench/fleet/*.c)) $(DAEMON_ARCHIVES)
+	$(LINK)
+
 .PHONY: bench
 bench:
 	@$(MAKE) all $(BENCH_NEEDS) $(filter $(BUILD)/%,$(BENCHMARKS)) \

@@ -1,0 +1,57 @@
+/* fleet.h - many nodes in one process, to load a head.
+ *
+ * Each node joins with a token, holds the two CURVE connections that an agent holds, and runs the
+ * agent's core. Only the machine under the core is pretended: no worker is launched.
+ */
+#pragma once
+
+#include "daemon/core/agent/agent.h"
+#include "proto/membership.h"
+#include "proto/transport.h"
+
+#include <ev.h>
+
+enum {
+    GPUS_OF_NODE = 8
+};
+
+struct fleet {
+    struct ev_loop *loop;
+    void *context;
+    size_t size, admitted;
+    /* Since the fleet last ran no worker. */
+    size_t launched, running;
+};
+
+struct fleet_link {
+    struct fleet_node *node;
+    struct channel channel;
+    void *monitor;
+    ev_io messages, events;
+    bool connected;
+};
+
+struct fleet_node {
+    struct fleet *fleet;
+    struct membership membership;
+    struct agent_core *core;
+    struct agent_effects effects;
+    struct fleet_link links[AGENT_LINKS];
+    struct pretended_worker *workers;
+    ev_timer deadline, readings;
+    bool admitted;
+};
+
+/* node.c */
+void node_start(struct fleet_node *node);
+/* Step the core. The effects wait for node_act. */
+void node_tell(struct fleet_node *node, struct agent_event event);
+void node_act(struct fleet_node *node);
+/* One line of standard output: the steady clock in nanoseconds, a word and a count. */
+void announce(const char *what, size_t count);
+
+/* machine.c */
+void machine_describe(struct fleet_node *node);
+void machine_perform(struct fleet_node *node, const struct agent_effect *effect);
+/* What the driver of a node with real GPUs sends by itself. */
+struct readings machine_readings(const struct fleet_node *node, struct arena *arena);
