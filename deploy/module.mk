@@ -10,13 +10,18 @@ CLUSTER_FILE := /etc/traind/cluster.yaml
 # systemd looks under no other prefix, so with another nothing is written outside it.
 IS_SYSTEM_PREFIX := $(filter /usr /usr/local,$(PREFIX:%/=%))
 
-MANUALS := $(BUILD)/man/trainctl.1 $(BUILD)/man/traind.1
+MANUALS := $(patsubst %,$(BUILD)/man/%.1,trainctl traind traind-head traind-agent)
 
 $(BUILD)/man/trainctl.1: private ABOUT := submit and manage training jobs
 $(BUILD)/man/traind.1: private ABOUT := the head and the agent of a training pool
-$(BUILD)/man/%.1: $(BUILD)/bin/% deploy/manual.h2m
-	$(call say,MAN) mkdir -p $(@D) && help2man --no-info --name='$(ABOUT)' --source='traind $(VERSION)' \
-		--opt-include=deploy/manual.h2m --output=$@ $<
+$(BUILD)/man/traind-head.1: private ABOUT := keep a pool's queue and place its jobs
+$(BUILD)/man/traind-agent.1: private ABOUT := offer a machine to a pool and run its workers
+# traind-head.1 is the help of `traind head`.
+$(BUILD)/man/%.1: $(BUILD)/bin/trainctl $(BUILD)/bin/traind deploy/manual.h2m
+	$(call say,MAN) mkdir -p $(@D) && set -- $(subst -, ,$*) && \
+		help2man --no-info --name="$(ABOUT)" --source='traind $(VERSION)' --help-option="$$2 --help" \
+		--include=deploy/manual.h2m --output=$@ $(BUILD)/bin/$$1 && \
+		sed -i '/^.SH NAME/{n;s/^[a-z]*/$*/}' $@
 
 # $(call built,FOLDER) gives the products there. $(call fill,TEMPLATE,FILE) installs a template.
 built = $(sort $(filter $(BUILD)/$(1)/%,$(PRODUCTS)))

@@ -204,6 +204,9 @@ class Lab(list):
 
     def boot(self):
         self.cgroup.mkdir()
+        for parent in (self.cgroup.parent, self.cgroup):
+            offered = (parent / "cgroup.controllers").read_text().split()
+            (parent / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in offered))
         (self.shared / "runs").mkdir(parents=True)
         (self.shared / "runs").chmod(0o1777)
         for user, uid in USERS.items():

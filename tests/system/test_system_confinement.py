@@ -16,6 +16,7 @@ def state(name):
 names = ["nvidia10", "nvidia11", "nvidia12", "nvidiactl", "null"]
 print(json.dumps({name: state("/dev/" + name) for name in names}))
 """
+SPIN = "TIMEFORMAT=%P; SECONDS=0; time while ((SECONDS < 4)); do :; done"  # prints % of a CPU
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +71,20 @@ def test_a_worker_has_its_hard_limits_and_default_signals(boot):
     assert "NOTIFY_SOCKET" not in environment and "WATCHDOG" not in environment
 
 
+def need_controller(lab, name):
+    if name not in lab.head.sh("cat /sys/fs/cgroup/cgroup.controllers").split():
+        pytest.skip(f"this machine's cgroup v2 has no {name} controller")
+
+
+def test_a_job_is_held_to_its_cpus(lab):
+    need_controller(lab, "cpu")
+    limit = "scaling.resources_per_worker.CPU=0.1"
+    job = lab.finish(lab.submit("--set", limit, "--", "bash", "-c", SPIN))["id"]
+    assert float(lab.logs(job)) < 15
+
+
 def test_an_out_of_memory_kill_touches_neither_the_agent_nor_another_job(lab):
-    if "memory" not in lab.head.sh("cat /sys/fs/cgroup/cgroup.controllers").split():
-        pytest.skip("this machine's cgroup v2 has no memory controller")
+    need_controller(lab, "memory")
     agent = lab.head.unit("traind-agent", "MainPID")
     other = lab.submit("--", "sh", "-c", f"echo up; {await_file('killed')}", user="user2")
     lab.wait_for_output(other, "up")

@@ -125,6 +125,35 @@ def test_only_the_owner_and_admins_cancel_or_read_a_job(lab, logged, place):
     lab.head.must("trainctl", "cancel", job, user="admin1")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["private-program"],
+        [
+            "sh",
+            "-c",
+            'echo private-output; echo \'{"error": "private"}\' >>$TRAIND_REPORTS; exit 1',
+        ],
+    ],
+    ids=["it cannot start", "it reports an error"],
+)
+def test_a_failure_tells_others_nothing_of_the_command_or_output(lab, command):
+    job = lab.submit("--name", "a", "--", *command)
+    lab.head.run("trainctl", "wait", job)
+
+    def views(user):
+        asks = [
+            ["show", job, "--json"],
+            ["why", job],
+            ["list", "--all", "--json"],
+            ["metrics", job],
+        ]
+        return "".join(lab.head.run("trainctl", *argv, user=user).stdout for argv in asks)
+
+    assert "private" in views("user1")
+    assert "failed" in views("user2") and "private" not in views("user2")
+
+
 def test_nobody_submits_as_someone_else(lab, logged):
     claim = {"USER": "user1", "LOGNAME": "user1", "SUDO_USER": "user1"}
     for machine in lab[:2]:
