@@ -46,6 +46,7 @@ static void start(struct scheduler *scheduler, const struct choice *choice,
         line_remove(scheduler, job);
     setback_end(scheduler, job);
     grant->since = grant->served_at = job->lane->moved_at = scheduler->now;
+    grant->began_borrowing = choice->borrows;
     grant->overdue = job->overdue;
     grant->fills = choice->view.fills;
     grant->fills_for = grant->fills ? choice->view.fills->job->id : 0;
@@ -62,14 +63,15 @@ static void start(struct scheduler *scheduler, const struct choice *choice,
 static bool start_claimant(struct scheduler *scheduler, struct decision *decision)
 {
     for (struct grant *claim = scheduler->claims; claim; claim = claim->next) {
-        struct choice choice = {.job = claim->job};
+        struct choice choice = {.job = claim->job, .borrows = claim->began_borrowing};
         const struct needs *needs = needs_of(claim->job);
         int64_t most;
 
         grant_apply(claim, -1);
         if (room_gained(scheduler, needs, claim->tried_at) &&
             limit_on(claim->job, &most) == LIMIT_NONE)
-            choice.workers = largest_fit(scheduler, needs, &choice.view, most);
+            choice.workers = largest_fit(scheduler, needs, &choice.view,
+                                         smaller(most, workers_within_quota(claim->job)));
         grant_apply(claim, 1);
         claim->tried_at = scheduler->freed_count;
         if (choice.workers) {
@@ -100,6 +102,7 @@ static void preempt(struct scheduler *scheduler, struct choice *choice)
     line_remove(scheduler, choice->job);
     choice->job->lane->moved_at = choice->claim->since = scheduler->now;
     choice->claim->claim = true;
+    choice->claim->began_borrowing = choice->borrows;
     grant_install(scheduler, choice->claim);
     choice->claim = NULL;
 

@@ -4,9 +4,9 @@
 
 #include <utlist.h>
 
-/* A job drops a level at 8 GPU-hours (an hour of a common node), and again at 8 times that. */
+/* A job drops a level at 8 GPU-hours (an hour of a common node), and at each 8 times that. */
 enum {
-    LEVELS = 3,
+    LEVELS = 6,
     FIRST_CEILING_HOURS = 8,
     CEILING_GROWTH = 8
 };

@@ -16,12 +16,23 @@ int turn_compare(const struct turn *a, const struct turn *b)
     return line_compare(a->job, b->job);
 }
 
-bool would_borrow(const struct scheduler_job *job)
+static int64_t unborrowed_workers(const struct scheduler_job *job)
 {
     const struct queue *queue = queue_of(job);
 
-    return is_preemptible(job) && least_gpus(job) && queue->spec && queue->spec->gpu_quota.given &&
-           queue->gpus + least_gpus(job) > queue->spec->gpu_quota.value;
+    if (!is_preemptible(job) || !least_gpus(job) || !queue->spec || !queue->spec->gpu_quota.given)
+        return INT64_MAX;
+    return (queue->spec->gpu_quota.value - queue->gpus) / needs_of(job)->gpus;
+}
+
+bool would_borrow(const struct scheduler_job *job)
+{
+    return unborrowed_workers(job) < needs_of(job)->min_workers;
+}
+
+int64_t workers_within_quota(const struct scheduler_job *job)
+{
+    return larger(unborrowed_workers(job), needs_of(job)->min_workers);
 }
 
 enum limit limit_on(const struct scheduler_job *job, int64_t *workers)

@@ -54,12 +54,14 @@ static void line_up(struct pass *pass)
     }
 }
 
-/* A job that has kept another from free room must get that room, whatever the order becomes. */
+/* A job that has kept another user's from free room must get that room, whatever their shares
+ * become. It is the first of its lane, so the lane stays in order. */
 static void hold_back_for(struct pass *pass, const struct turn *turn, struct scheduler_job *job)
 {
     turn->job->lane->behind = job->id;
     pass->scheduler->held_back = true;
-    if (!pass->trial && pass->scheduler->policy == POLICY_DEFAULT && job == job->lane->first)
+    if (!pass->trial && pass->scheduler->policy == POLICY_DEFAULT &&
+        user_of(job) != user_of(turn->job))
         job->insists = true;
 }
 
@@ -77,37 +79,60 @@ static bool must_borrow(const struct pass *pass, const struct scheduler_job *job
     return true;
 }
 
-static bool is_kept_for_another(struct pass *pass, const struct turn *turn,
-                                const struct full_for *full)
+/* Lower `workers` to what a limit leaves beside the job that it is kept for. */
+static bool leaves_enough(struct pass *pass, const struct turn *turn, const struct kept_quota *kept,
+                          int64_t left, int64_t *workers)
 {
-    if (full->pass != pass->scheduler->passes || !least_gpus(turn->job))
-        return false;
-    if (turn->has_room)
-        hold_back_for(pass, turn, full->job);
-    return true;
+    const struct needs *needs = needs_of(turn->job);
+
+    if (kept->pass != pass->scheduler->passes)
+        return true;
+    *workers = smaller(*workers, (left - least_gpus(kept->job)) / needs->gpus);
+    if (*workers < needs->min_workers && turn->has_room)
+        hold_back_for(pass, turn, kept->job);
+    return *workers >= needs->min_workers;
+}
+
+static void keep_quota(const struct pass *pass, struct scheduler_job *job, struct kept_quota *kept,
+                       struct optional limit)
+{
+    if (limit.given && least_gpus(job) && least_gpus(job) <= limit.value &&
+        kept->pass != pass->scheduler->passes)
+        *kept = (struct kept_quota){pass->scheduler->passes, job};
+}
+
+/* For a job that has to wait, for the reason given: later jobs must not use up its limits. */
+static void keep_limits(const struct pass *pass, struct scheduler_job *job, enum limit limit)
+{
+    struct queue *queue = queue_of(job);
+
+    if (limit == LIMIT_GROUP || job != job->lane->first)
+        return;
+    keep_quota(pass, job, &job->lane->key.account->kept, queue->spec->gpus_per_user);
+    if (limit != LIMIT_USER && !is_preemptible(job))
+        keep_quota(pass, job, &queue->kept, queue->spec->gpu_quota);
 }
 
 static bool is_within_limits(struct pass *pass, const struct turn *turn, int64_t *workers)
 {
     struct scheduler_job *job = turn->job;
-    struct account *account = job->lane->key.account;
-    struct queue *queue = queue_of(job);
-    const struct full_for full = {pass->scheduler->passes, job};
+    const struct account *account = job->lane->key.account;
+    const struct queue *queue = queue_of(job);
     enum limit limit = limit_on(job, workers);
 
-    if (limit == LIMIT_GROUP || is_kept_for_another(pass, turn, &account->full) ||
-        (!is_preemptible(job) && is_kept_for_another(pass, turn, &queue->full)))
+    if (limit != LIMIT_NONE) {
+        keep_limits(pass, job, limit);
         return false;
-    if (limit == LIMIT_USER && least_gpus(job) <= queue->spec->gpus_per_user.value)
-        account->full = full;
-    if (limit == LIMIT_QUOTA && least_gpus(job) <= queue->spec->gpu_quota.value)
-        queue->full = full;
-    /* An elastic job borrows only when its turn as a borrower comes, or nobody else waits. */
-    if (limit == LIMIT_NONE && least_gpus(job) && queue->spec->gpu_quota.given && !turn->borrows &&
-        is_preemptible(job) && pass->scheduler->waiting_lane_count > 1)
-        *workers =
-            smaller(*workers, (queue->spec->gpu_quota.value - queue->gpus) / needs_of(job)->gpus);
-    return limit == LIMIT_NONE;
+    }
+    if (!least_gpus(job))
+        return true;
+    if (!turn->borrows && pass->scheduler->waiting_lane_count > 1)
+        *workers = smaller(*workers, workers_within_quota(job));
+    return leaves_enough(pass, turn, &account->kept,
+                         queue->spec->gpus_per_user.value - account->gpus, workers) &&
+           (is_preemptible(job) ||
+            leaves_enough(pass, turn, &queue->kept, queue->spec->gpu_quota.value - queue->firm_gpus,
+                          workers));
 }
 
 static bool may_preempt(const struct pass *pass)
@@ -216,6 +241,7 @@ static bool take_turn(struct pass *pass, struct turn *turn)
                 hold_back_for(pass, turn, scheduler->reservations[i].job);
         shorter = shorter_than(pass, job);
     }
+    keep_limits(pass, job, LIMIT_NONE);
     if (is_first)
         reserve_for(pass, job);
     turn->job = shorter;
@@ -244,6 +270,7 @@ void pass_choose(struct scheduler *scheduler, bool trial, struct choice *choice)
         sift_down(&pass, at);
     while (is_worth_going_on(&pass)) {
         if (!take_turn(&pass, &turns[0])) {
+            choice->borrows = turns[0].borrows;
             pass.turns_with_room -= turns[0].has_room;
             turns[0] = turns[--pass.turn_count];
         }

@@ -27,6 +27,7 @@ struct choice {
     struct scheduler_job *job; /* NULL: nothing */
     struct view view;
     int64_t workers;
+    bool borrows;
     struct grant *claim;      /* or NULL, if it can start now */
     struct obstacles victims; /* those that are marked as lifted must stop for the claim */
 };
@@ -41,6 +42,8 @@ enum limit {
 /* order.c */
 int turn_compare(const struct turn *a, const struct turn *b);
 bool would_borrow(const struct scheduler_job *job);
+/* The size at which an elastic job that is not a borrower starts; it may grow later. */
+int64_t workers_within_quota(const struct scheduler_job *job);
 /* The limit that keeps a job from starting, and the most workers that its limits allow. */
 enum limit limit_on(const struct scheduler_job *job, int64_t *workers);
 
@@ -65,6 +68,8 @@ void obstacles_free(struct obstacles *obstacles);
 void reservations_plan(struct scheduler *scheduler, size_t count);
 
 /* preempt.c */
+/* Work out which grants are borrowed, as preemptible_from needs. */
+void borrowers_mark(const struct scheduler *scheduler);
 /* From when the waiting job may take what the grant holds, or NEVER. */
 int64_t preemptible_from(const struct turn *turn, const struct grant *grant);
 /* The jobs that it may preempt now, if any, and those that are stopping already. */

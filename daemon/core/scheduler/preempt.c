@@ -10,12 +10,30 @@
 /* For a job that had waited as long as anyone should. */
 #define OVERDUE_RUN_MS (PATIENCE_MS / 4)
 
-static bool is_borrowed(const struct grant *grant)
+static void count_against_quota(struct grant *grants, bool began_borrowing)
 {
-    const struct queue *queue = queue_of(grant->job);
+    for (struct grant *grant = grants; grant; grant = grant->next) {
+        struct queue *queue = queue_of(grant->job);
 
-    return grant->gpus && queue->spec && queue->spec->gpu_quota.given &&
-           queue->gpus > queue->spec->gpu_quota.value;
+        if (grant->began_borrowing != began_borrowing)
+            continue;
+        bool counts = is_preemptible(grant->job) && grant->gpus && !grant->stopping;
+        queue->counted += counts ? grant->gpus : 0;
+        grant->borrowed = counts && queue->spec && queue->spec->gpu_quota.given &&
+                          queue->counted > queue->spec->gpu_quota.value;
+    }
+}
+
+/* A quota covers first the jobs that cannot be preempted, then those that began within it, then
+ * the oldest. */
+void borrowers_mark(const struct scheduler *scheduler)
+{
+    for (struct queue *queue = scheduler->queues; queue; queue = queue->hh.next)
+        queue->counted = queue->firm_gpus;
+    for (int began_borrowing = 0; began_borrowing <= 1; began_borrowing++) {
+        count_against_quota(scheduler->grants, began_borrowing);
+        count_against_quota(scheduler->claims, began_borrowing);
+    }
 }
 
 static bool fills_for(const struct grant *grant, const struct scheduler_job *job)
@@ -44,9 +62,9 @@ int64_t preemptible_from(const struct turn *turn, const struct grant *grant)
         return NEVER;
     if (fills_for(grant, job))
         return grant->since;
-    if (turn->borrows && !same_queue && !is_borrowed(grant))
+    if (turn->borrows && !same_queue && !grant->borrowed)
         return NEVER;
-    if (!turn->borrows && is_borrowed(grant) && (!same_queue || job->priority >= running->priority))
+    if (!turn->borrows && grant->borrowed && (!same_queue || job->priority >= running->priority))
         return grant->since;
     if (job->priority != running->priority)
         return job->priority > running->priority ? grant->since : NEVER;
@@ -70,7 +88,7 @@ static void add_victim(const struct scheduler *scheduler, const struct turn *tur
     const struct scheduler_job *job = grant->job;
     int64_t *keys = obstacles_add(victims, grant)->keys;
 
-    keys[0] = grant->stopping ? 0 : fills_for(grant, turn->job) ? 1 : is_borrowed(grant) ? 2 : 3;
+    keys[0] = grant->stopping ? 0 : fills_for(grant, turn->job) ? 1 : grant->borrowed ? 2 : 3;
     keys[1] = job->priority;
     keys[2] = grant->workers <= needs_of(job)->min_workers;
     keys[3] = -user_of(job)->gpus;
@@ -88,6 +106,7 @@ bool victims_find(struct scheduler *scheduler, const struct turn *turn, struct o
 {
     bool found = false;
 
+    borrowers_mark(scheduler);
     count_stopping(scheduler, -1);
     for (struct grant *grant = scheduler->grants; grant; grant = grant->next) {
         int64_t from = grant->stopping ? scheduler->now : preemptible_from(turn, grant);

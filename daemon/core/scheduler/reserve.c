@@ -76,6 +76,7 @@ static void plan_one(struct scheduler *scheduler, size_t position)
 
     reservation->serial = ++scheduler->marks;
     reservation->until = scheduler->now;
+    borrowers_mark(scheduler);
     add_obstacles(scheduler, job, scheduler->grants, &obstacles);
     add_obstacles(scheduler, job, scheduler->claims, &obstacles);
     reservation->has_nodes = obstacles_lift(scheduler, &obstacles, needs, &view);

@@ -85,8 +85,8 @@ struct scheduler_node {
     void *owner;
 };
 
-/* In one pass, a limit's remainder is kept for the first job that it was too small for. */
-struct full_for {
+/* In one pass, part of a limit is kept for the first job under it that has to wait. */
+struct kept_quota {
     uint64_t pass;
     struct scheduler_job *job;
 };
@@ -95,8 +95,9 @@ struct queue {
     char *name;
     const struct queue_spec *spec; /* NULL if the cluster file does not have it */
     int64_t gpus, firm_gpus;       /* held; firm ones by jobs that cannot be preempted */
-    struct full_for full;
+    struct kept_quota kept;
     uint64_t borrows_in_pass;
+    int64_t counted; /* while borrowers are marked */
     UT_hash_handle hh;
 };
 
@@ -115,7 +116,7 @@ struct account {
         struct queue *queue;
     } key;
     int64_t gpus;
-    struct full_for full;
+    struct kept_quota kept;
     UT_hash_handle hh;
 };
 
@@ -211,7 +212,8 @@ struct grant {
     int64_t since, served_at;
     bool claim; /* not started: its room overlaps that of jobs which are stopping for it */
     bool stopping, resizing, overdue;
-    bool fills; /* it runs in room that is reserved for the job `fills_for` */
+    bool began_borrowing, borrowed; /* beyond its queue's quota: at its start, and now */
+    bool fills;                     /* it runs in room that is reserved for the job `fills_for` */
     int64_t fills_for;
     uint64_t tried_at;  /* of a claim: scheduler.freed_count when it last failed to start */
     int64_t room_since; /* of an elastic job: since when it could be larger; else NEVER */

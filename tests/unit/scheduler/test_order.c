@@ -51,6 +51,18 @@ static void one_job_behind_another_users_thousand_is_next(void **state)
     }
 }
 
+static void newcomer_is_next_even_if_the_thousand_differ(void **state)
+{
+    struct pool *pool = *state;
+
+    add_node(pool, 8);
+    for (int job = 0; job < 1000; job++)
+        SUBMIT(pool, ASK(1, job % 2 ? 8 : 3));
+    struct job *newcomer = SUBMIT(pool, ASK(1, 6), .user = "user2");
+    finish(pool, pool->jobs[0]);
+    assert_int_equal(newcomer->state, RUNNING);
+}
+
 static void user_who_ran_less_lately_goes_first(void **state)
 {
     struct pool *pool = *state;
