@@ -6,7 +6,9 @@ The caller reads the exception of the rank that the pool blames, and removes the
 """
 
 import contextlib
+import io
 import linecache
+import marshal
 import os
 import pickle
 import shutil
@@ -15,6 +17,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ._context import get_context
@@ -59,7 +62,14 @@ def run_function(function: Callable[[], Any], settings: Mapping[str, Any]) -> Re
 def _dumps(value: Any) -> bytes:
     import cloudpickle  # only here, since a worker's script needs none
 
-    return bytes(cloudpickle.dumps(value))
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        # Its own way with code drops the file's name, and so the lines of a traceback.
+        dispatch_table = cloudpickle.Pickler.dispatch_table.new_child(
+            {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}
+        )
+
+    Pickler(pickled := io.BytesIO()).dump(value)
+    return pickled.getvalue()
 
 
 def _pickled(function: Callable[[], Any]) -> bytes:
