@@ -291,6 +291,7 @@ int main(void)
         POOL_TEST(equal_jobs_start_in_the_order_they_came),
         POOL_TEST(higher_priority_goes_first_even_when_given_later),
         POOL_TEST(one_job_behind_another_users_thousand_is_next),
+        POOL_TEST(newcomer_is_next_even_if_the_thousand_differ),
         POOL_TEST(user_who_ran_less_lately_goes_first),
         POOL_TEST(little_service_goes_first_until_the_other_has_waited_a_day),
         POOL_TEST(later_small_jobs_do_not_delay_a_large_one),
