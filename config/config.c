@@ -26,6 +26,7 @@ static int read_job(const struct value *root, struct strings settings, struct ar
     if (reader_fill(&reader, root, job, sizeof *job) < 0 ||
         apply_settings(&reader, settings, job) < 0)
         return error_result(err);
+    scaling_follow_settings(&job->scaling, &reader, root ? root->place.source : NULL);
     return scaling_check(&job->scaling, &reader, err);
 }
 
@@ -96,7 +97,7 @@ int job_spec_apply(struct strings settings, struct arena *arena, struct job_spec
     reader_adopt_env(&reader, &changed.env);
     if (apply_settings(&reader, settings, &changed) < 0)
         return error_result(err);
-    scaling_follow_settings(scaling, &reader);
+    scaling_follow_settings(scaling, &reader, NULL);
     if (scaling_check(scaling, &reader, err) < 0)
         return error_result(err);
     *job = changed;

@@ -57,10 +57,12 @@ int scaling_check(const struct scaling_spec *scaling, const struct reader *reade
     return 0;
 }
 
-void scaling_follow_settings(struct scaling_spec *scaling, const struct reader *reader)
+void scaling_follow_settings(struct scaling_spec *scaling, const struct reader *reader,
+                             const struct source *file)
 {
-    bool set_count = reader_origin(reader, &scaling->gpus).source,
-         set_use = reader_origin(reader, &scaling->use_gpu).source;
+    const struct source *count_from = reader_origin(reader, &scaling->gpus).source,
+                        *use_from = reader_origin(reader, &scaling->use_gpu).source;
+    bool set_count = count_from && count_from != file, set_use = use_from && use_from != file;
 
     if (set_count == set_use || !gpus_contradict(scaling))
         return;

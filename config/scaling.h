@@ -6,5 +6,6 @@
 /* With a reader, the message says where each key was given; it may be NULL. */
 int scaling_check(const struct scaling_spec *scaling, const struct reader *reader,
                   struct error *err);
-/* A finished spec has both use_gpu and a count: if settings changed one, the other follows. */
-void scaling_follow_settings(struct scaling_spec *scaling, const struct reader *reader);
+/* If settings changed only one of use_gpu and the count, the other follows. `file` may be NULL. */
+void scaling_follow_settings(struct scaling_spec *scaling, const struct reader *reader,
+                             const struct source *file);
