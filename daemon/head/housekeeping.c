@@ -94,8 +94,6 @@ void keep_house(struct server *server)
     check_disk(server);
     expire_sessions(server);
     expire_backups(server);
-    if (server->trouble)
-        server_try_recovery(server);
     if (!server_flush(server))
         return;
     if (!server->disk_low)

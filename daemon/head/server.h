@@ -72,6 +72,7 @@ struct server {
     struct arena reply_arena;
     /* Why the store cannot be written. Meanwhile the head only answers questions. */
     char *trouble;
+    ev_timer recovery;
     bool disk_low;
     bool closing, orphaned; /* a personal pool is going down; nobody waits for that */
 
@@ -94,8 +95,6 @@ int server_step(struct server *server, struct head_event event, struct error *er
 int server_restore(struct server *server, struct error *err);
 /* Gives whether all is on disk. */
 bool server_flush(struct server *server);
-/* See whether a store that failed can be written again. */
-void server_try_recovery(struct server *server);
 int send_to(struct server *server, const struct peer *peer, const struct message *message);
 void reply_now(struct server *server, const struct reply_to *to, struct message *message);
 void reply_error(struct server *server, const struct reply_to *to, const struct error *err);

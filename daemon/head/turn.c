@@ -108,18 +108,10 @@ static void restore_or_exit(struct server *server)
     exit(EXIT_FAILURE);
 }
 
-static void fail_turn(struct server *server, struct error *err)
+static void try_recovery(struct ev_loop *loop, ev_timer *timer, int events)
 {
-    error_fill_context(err, "the head takes no new work until it can write again");
-    log_error("%s", err->message);
-    free(server->trouble);
-    server->trouble = xstrdup(err->message);
-    release_replies(server, err);
-    restore_or_exit(server);
-}
-
-void server_try_recovery(struct server *server)
-{
+    (void)events;
+    struct server *server = ev_userdata(loop);
     struct error err;
 
     /* More than a usual turn writes, so that the next one is likely to fit as well. */
@@ -129,10 +121,24 @@ void server_try_recovery(struct server *server)
     STORE_WRITE(server->store, "UPDATE pool SET probe = NULL");
     if (store_commit(server->store, &err) < 0)
         return;
+    ev_timer_stop(loop, timer);
     log_info("the store can be written again");
     free(server->trouble);
     server->trouble = NULL;
     restore_or_exit(server);
+    resume_stalled_streams(server);
+}
+
+static void fail_turn(struct server *server, struct error *err)
+{
+    error_fill_context(err, "the head takes no new work until it can write again");
+    log_error("%s", err->message);
+    free(server->trouble);
+    server->trouble = xstrdup(err->message);
+    release_replies(server, err);
+    restore_or_exit(server);
+    ev_timer_init(&server->recovery, try_recovery, 0.1, 1);
+    ev_timer_start(server->loop, &server->recovery);
 }
 
 static void save_effects(struct server *server, const struct head_effects *effects)
