@@ -1,0 +1,13 @@
+# What the tests of restarts, hangs and a failing disk run.
+
+PACED_WORKER := $(BUILD)/tests/survival/paced-worker
+$(PACED_WORKER): private LDLIBS += -L$(BUILD)/lib -ltraind -Wl,-rpath,'$$ORIGIN/../../lib'
+$(PACED_WORKER): $(call objects,tests/survival/paced_worker.c) | $(LIBTRAIND)
+	$(LINK)
+
+FAILING_DISK := $(BUILD)/tests/survival/failing-disk.so
+$(FAILING_DISK): private LDFLAGS += -shared
+$(FAILING_DISK): $(call objects,tests/survival/failing_disk.c)
+	$(LINK)
+
+TEST_NEEDS += $(PACED_WORKER) $(FAILING_DISK)
