@@ -13,6 +13,8 @@ fuzz:
 
 $(BUILD)/fuzz_metrics: $(call objects,client/json.c)
 $(BUILD)/fuzz_shim: $(call objects,daemon/shim/facts.c daemon/shim/packet.c)
+$(BUILD)/fuzz_reports: $(call objects,daemon/head/report_lines.c)
+$(BUILD)/fuzz_trace: $(call objects,daemon/replay/trace.c)
 
 $(BUILD)/fuzz_%: private LDLIBS += -fsanitize=fuzzer -Wl,--wrap=file_read $(PROTO_LDLIBS) $(WORKER_LDLIBS)
 $(BUILD)/fuzz_%: $(call objects,tests/fuzz/fuzz_%.c tests/fuzz/fuzz.c) $(WORKER_ARCHIVES)

@@ -1,0 +1,224 @@
+/* check_verdict.c - what the head commits about checkpoints, attempts and jobs is what happened. */
+#include "tests/sim/world.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The round in which rank 0 wrote that step's checkpoint, or 0. */
+static int64_t round_of(const struct run *run, int64_t step)
+{
+    const struct process *first = run->ranks;
+
+    for (size_t i = 0; i < first->report_count; i++)
+        if (first->reports[i].checkpoint && first->reports[i].step == step)
+            return first->reports[i].round;
+    return 0;
+}
+
+static bool is_whole(const struct run *run, int64_t step)
+{
+    int64_t round = round_of(run, step);
+
+    for (int64_t rank = 0; rank < run->size; rank++)
+        if (run->ranks[rank].round < round)
+            return false;
+    return round > 0;
+}
+
+static int64_t number_after(const char *path, const char *word)
+{
+    return strtoll(strstr(path, word) + strlen(word), NULL, 10);
+}
+
+void check_checkpoint(const struct committed_checkpoint *checkpoint)
+{
+    const char *path = checkpoint->path;
+    struct run *run =
+        run_named(&(struct attempt_id){checkpoint->job->id, NULL, number_after(path, "/attempt-")});
+    struct life *life = run->life;
+    int64_t step = number_after(path, "/step-");
+
+    TRACE("store: checkpoint %s", path);
+    REQUIRE(run == latest_run(life) && run_is_live(run),
+            "two attempts commit: %s comes after its attempt was given up", path);
+    REQUIRE(is_whole(run, step), "checkpoint %s is committed before it is whole", path);
+    REQUIRE(step > life->committed_step, "checkpoint %s is no newer than the last", path);
+    life->committed_step = step;
+    life->checkpoint = arena_strdup(&world.arena, path);
+}
+
+static bool all_exited_0_unasked(const struct run *run)
+{
+    for (int64_t rank = 0; rank < run->size; rank++) {
+        const struct worker_status *end = &run->ranks[rank].recorded;
+        if (end->state != WORKER_EXITED || end->exit_code || end->asked)
+            return false;
+    }
+    return true;
+}
+
+static bool struck(const struct run *run, enum defect defect)
+{
+    return run->defect_struck && run->defect == defect;
+}
+
+static bool is_own_fault(int64_t ending)
+{
+    return ending >= ENDING_WORKER_FAILED && ending <= ENDING_CHECKPOINT_FAILED;
+}
+
+/* Whether what befell the attempt could rightly be called this. */
+static bool is_borne_out(const struct run *run, int64_t ending)
+{
+    const struct job *job = run->life->stored;
+
+    switch ((enum ending)ending) {
+    case ENDING_NONE:
+        break;
+    case ENDING_WORKER_FAILED:
+        return struck(run, DEFECT_EXITS) || struck(run, DEFECT_RAISES);
+    case ENDING_PREPARE_FAILED:
+        return struck(run, DEFECT_BAD_WORKDIR);
+    case ENDING_HUNG:
+        return run->was_idle && (run->defect_struck || run->delayed);
+    case ENDING_CHECKPOINT_FAILED:
+        return run->defect_struck || (run->delayed && run->spec->checkpoint.deadline_ms < 60000);
+    case ENDING_NODE_LOST:
+        return run->node_silent || run->spool_lost;
+    case ENDING_WORKER_LOST:
+        return run->worker_lost || run->node_silent || run->spool_lost;
+    case ENDING_GPU_BROKEN:
+        return run->gpu_broke;
+    case ENDING_NODE_FAULT:
+        return run->node_fault || run->gpu_broke;
+    case ENDING_FORGOTTEN:
+        return run->start_interrupted || run->node_silent || run->spool_lost;
+    case ENDING_CANCELLED:
+        return run->life->cancelled;
+    case ENDING_TIME_LIMIT:
+        return run->stopped_at - run->started_at + LONGEST_TURN_MS >=
+               SHORTEST_TIME_LIMIT_MS * 9 / 10;
+    case ENDING_EVICTED:
+        return run->evicted;
+    case ENDING_PREEMPTED:
+        return run->spec->preemptible.value;
+    case ENDING_RESIZED:
+        return job->min_workers || run->life->scaled;
+    case ENDING_SUCCEEDED:
+        return true;
+    }
+    return false;
+}
+
+/* A node that could be heard throughout has handed over all that its workers left. */
+static void check_nothing_is_missing(const struct run *run)
+{
+    const struct process *first = run->ranks;
+
+    for (int64_t rank = 0; rank < run->size; rank++) {
+        const struct process *process = &run->ranks[rank];
+
+        REQUIRE(!process->tree_lives, "invariant 1: " RUN " is over while a process of it lives",
+                RUN_OF(run));
+        for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
+            REQUIRE(process->streams[stream].kept == process->streams[stream].length,
+                    "invariant 6: output or reports of " RUN " are lost", RUN_OF(run));
+    }
+    for (size_t i = 0; i < first->report_count && !run->defect_struck; i++)
+        REQUIRE(first->reports[i].step <= run->life->committed_step ||
+                    !is_whole(run, first->reports[i].step) ||
+                    run->stored->ending == ENDING_CHECKPOINT_FAILED || run->delayed,
+                "a whole checkpoint of " RUN " is not committed", RUN_OF(run));
+    REQUIRE(!all_exited_0_unasked(run) || run->stored->ending == ENDING_SUCCEEDED ||
+                run->stored->ending == ENDING_CHECKPOINT_FAILED,
+            "invariant 6: every worker of " RUN " exited 0, and it has not succeeded", RUN_OF(run));
+}
+
+static void check_first_cause(const struct run *run)
+{
+    const struct cause_view *cause = &run->stored->cause;
+
+    if (run->stored->ending == ENDING_WORKER_FAILED)
+        REQUIRE(cause->rank.value == run->defect_rank &&
+                    (run->defect != DEFECT_EXITS || cause->exit_code.value == EXIT_DEFECT),
+                "invariant 6: " RUN " has the wrong first cause: %s", RUN_OF(run),
+                run->stored->reason);
+    if (run->stored->ending == ENDING_HUNG && run->program->marks && !run->delayed)
+        REQUIRE(cause->rank.value == run->defect_rank, RUN " names the wrong rank: %s", RUN_OF(run),
+                run->stored->reason);
+}
+
+void check_verdict(const struct run *run)
+{
+    static const char *const names[] = {
+        [ENDING_NONE] = "ending: none",
+        [ENDING_WORKER_FAILED] = "ending: a worker failed",
+        [ENDING_PREPARE_FAILED] = "ending: could not be prepared",
+        [ENDING_HUNG] = "ending: hung",
+        [ENDING_CHECKPOINT_FAILED] = "ending: a checkpoint failed",
+        [ENDING_NODE_LOST] = "ending: a node was lost",
+        [ENDING_WORKER_LOST] = "ending: a worker was lost",
+        [ENDING_GPU_BROKEN] = "ending: a GPU broke",
+        [ENDING_NODE_FAULT] = "ending: a node was at fault",
+        [ENDING_FORGOTTEN] = "ending: its start was interrupted",
+        [ENDING_CANCELLED] = "ending: cancelled",
+        [ENDING_TIME_LIMIT] = "ending: time limit",
+        [ENDING_EVICTED] = "ending: evicted",
+        [ENDING_PREEMPTED] = "ending: preempted",
+        [ENDING_RESIZED] = "ending: resized",
+        [ENDING_SUCCEEDED] = "ending: succeeded",
+    };
+    int64_t ending = run->stored->ending;
+
+    TRACE("store: " RUN " has its %s", RUN_OF(run), names[ending]);
+    tally(names[ending]);
+    REQUIRE(ending != ENDING_SUCCEEDED || all_exited_0_unasked(run),
+            "invariant 7: " RUN " succeeds, though not every worker exited 0 unasked", RUN_OF(run));
+    REQUIRE(is_borne_out(run, ending), "invariant 6: " RUN " ends for what did not happen: %s",
+            RUN_OF(run), run->stored->reason);
+    run->life->failures += is_own_fault(ending);
+    if (!run->node_silent && !run->spool_lost)
+        check_nothing_is_missing(run);
+    if (!run_met_loss(run))
+        check_first_cause(run);
+}
+
+static bool forerunner_fell(const struct life *life)
+{
+    struct numbers forerunners = life->submission->record->spec.after;
+
+    for (size_t i = 0; i < forerunners.count; i++)
+        if (world.jobs[forerunners.items[i] - 1].fell_once)
+            return true;
+    return false;
+}
+
+void check_job(const struct life *life)
+{
+    const struct job *job = life->stored;
+    const struct run *run = latest_run(life);
+    int64_t allowed = life->submission->record->spec.failure.max_failures;
+    bool spent = allowed >= 0 && life->failures > allowed;
+
+    REQUIRE(job->failures == life->failures, "job %" PRId64 " has its failures miscounted",
+            job->id);
+    REQUIRE(!spent || job->state == JOB_FAILED, "job %" PRId64 " goes on past max_failures",
+            job->id);
+    REQUIRE(job_state_is_final(job->state) == (job->ended != 0) &&
+                !(job->ended && run_is_live(run)),
+            "job %" PRId64 " has both finished and not", job->id);
+    REQUIRE(!life->cancelled || job->ended || job->state == JOB_STOPPING,
+            "invariant 3: job %" PRId64 " goes on, though it was cancelled", job->id);
+    if (job->state == JOB_SUCCEEDED)
+        REQUIRE(run && run->stored->ending == ENDING_SUCCEEDED && !job->exit_code.value &&
+                    life->submission->program.steps == run->ranks->step,
+                "invariant 7: job %" PRId64 " succeeds with its work undone", job->id);
+    if (job->state == JOB_CANCELLED)
+        REQUIRE(life->cancelled || forerunner_fell(life), "nobody cancelled job %" PRId64, job->id);
+    if (job->state == JOB_FAILED)
+        REQUIRE(run && (spent || !is_own_fault(run->stored->ending)),
+                "job %" PRId64 " fails with restarts left", job->id);
+    if (job->state > JOB_SUCCEEDED)
+        REQUIRE(job->exit_code.value && job->reason && *job->reason,
+                "invariant 8: job %" PRId64 " has not succeeded, and does not say why", job->id);
+}

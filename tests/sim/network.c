@@ -1,0 +1,186 @@
+/* network.c - each agent's two connections to the head.
+ *
+ * A connection keeps its order, but may stall, and may deliver an old message again. A message is
+ * lost only with its connection. As with ZeroMQ, what an agent had queued may go out on the next.
+ */
+#include "tests/sim/copy.h"
+#include "tests/sim/world.h"
+
+#include <stdlib.h>
+
+static struct parcel *parcel_new(const struct message *message)
+{
+    struct parcel *parcel = xcalloc(1, sizeof *parcel);
+
+    parcel->message = copy_message(message, &parcel->arena);
+    return parcel;
+}
+
+static void parcel_free(struct parcel *parcel)
+{
+    if (parcel)
+        arena_free(&parcel->arena);
+    free(parcel);
+}
+
+static struct parcel *take(struct pipe *pipe)
+{
+    struct parcel *parcel = pipe->first;
+
+    pipe->first = parcel->next;
+    return parcel;
+}
+
+static void put(struct pipe *pipe, struct parcel *parcel)
+{
+    *(pipe->first ? &pipe->last->next : &pipe->first) = parcel;
+    pipe->last = parcel;
+}
+
+static void trace_arrival(const struct pipe *pipe, const struct message *message)
+{
+    bool to_head = pipe == &pipe->link->to_head;
+    const char *node = pipe->link->host->info.name;
+    char *text = message_encode(message);
+
+    trace_line("%s -> %s %s", to_head ? node : "head", to_head ? "head" : node, text);
+    free(text);
+}
+
+static int64_t latest(int64_t one, int64_t other)
+{
+    return one > other ? one : other;
+}
+
+static void deliver(void *subject, int64_t connection);
+
+static void set_moving(struct pipe *pipe, int64_t delay_ms)
+{
+    if (pipe->first && !pipe->moving && pipe->link->connection) {
+        pipe->moving = true;
+        after(delay_ms, deliver, pipe, pipe->link->connection);
+    }
+}
+
+static void keep_for_echo(struct pipe *pipe, const struct message *message)
+{
+    if (pipe->echo && chance(25)) {
+        tally("fault: a message is repeated");
+        put(pipe, pipe->echo);
+        pipe->echo = NULL;
+    }
+    /* A HELLO says what is so now, and the agent repeats it by itself. */
+    if (!pipe->echo && message->type != MSG_HELLO && chance(world.hazards.message_repeats))
+        pipe->echo = parcel_new(message);
+}
+
+static void deliver(void *subject, int64_t connection)
+{
+    struct pipe *pipe = subject;
+    struct wire *link = pipe->link;
+    bool to_head = pipe == &link->to_head;
+
+    if (connection != link->connection)
+        return;
+    if (chance(world.hazards.message_is_late) && link->stalled_until < now) {
+        tally("fault: a message is late");
+        link->stalled_until = now + between(50, 2500);
+    }
+    int64_t open_at = latest(latest(link->stalled_until, link->host->cut_off_until),
+                             to_head ? world.head_frozen_until : 0);
+    pipe->moving = false;
+    if (open_at > now) {
+        for (struct share *share = link->host->shares; share; share = share->next)
+            share->run->delayed = true;
+        set_moving(pipe, open_at - now);
+        return;
+    }
+
+    struct parcel *parcel = take(pipe);
+    keep_for_echo(pipe, parcel->message);
+    set_moving(pipe, between(0, 2));
+    if (tracing)
+        trace_arrival(pipe, parcel->message);
+    if (to_head)
+        head_receive(link, parcel->message);
+    else
+        agent_hear(link->host,
+                   (struct agent_event){AGENT_MESSAGE, .arena = &parcel->arena, .link = link->kind,
+                                        .message = parcel->message});
+    parcel_free(parcel);
+}
+
+void link_send(struct pipe *pipe, const struct message *message)
+{
+    if (!pipe->link->connection)
+        return;
+    put(pipe, parcel_new(message));
+    set_moving(pipe, between(1, 10));
+}
+
+static void drop(struct pipe *pipe, bool all)
+{
+    while (pipe->first && (all || chance(50)))
+        parcel_free(take(pipe));
+    parcel_free(pipe->echo);
+    pipe->echo = NULL;
+    pipe->moving = false;
+}
+
+static void dial(void *subject, int64_t incarnation)
+{
+    struct wire *link = subject;
+    struct machine *host = link->host;
+
+    if (incarnation != host->incarnation)
+        return;
+    if (!world.head_listens || host->cut_off_until > now) {
+        after(latest(host->cut_off_until - now, 0) + between(100, 600), dial, link, incarnation);
+        return;
+    }
+    link->connection = ++world.serials;
+    set_moving(&link->to_head, 1);
+    agent_hear(host, (struct agent_event){AGENT_CONNECTED, .link = link->kind});
+}
+
+static void notice_break(void *subject, int64_t incarnation)
+{
+    struct wire *link = subject;
+
+    if (incarnation != link->host->incarnation)
+        return;
+    after(between(1, 300), dial, link, incarnation);
+    agent_hear(link->host, (struct agent_event){AGENT_DISCONNECTED, .link = link->kind});
+}
+
+void link_break(struct wire *link)
+{
+    if (!link->connection)
+        return;
+    TRACE("%s loses its %s connection", link->host->info.name, link->kind ? "output" : "control");
+    link->connection = 0;
+    drop(&link->to_agent, true);
+    drop(&link->to_head, false);
+    for (struct share *share = link->host->shares; share; share = share->next)
+        share->run->delayed = true;
+    after(between(0, 200), notice_break, link, link->host->incarnation);
+}
+
+void links_open(struct machine *host)
+{
+    for (enum agent_link kind = 0; kind < AGENT_LINKS; kind++) {
+        struct wire *link = &host->links[kind];
+
+        *link = (struct wire){host, kind, .to_head.link = link, .to_agent.link = link};
+        after(between(1, 50), dial, link, host->incarnation);
+    }
+}
+
+void links_close(struct machine *host)
+{
+    for (struct wire *link = host->links; link < host->links + AGENT_LINKS; link++) {
+        link->connection = 0;
+        drop(&link->to_agent, true);
+        drop(&link->to_head, true);
+    }
+}

@@ -1,0 +1,153 @@
+/* store.c - the head's store. It keeps exactly the fields that the real records have, and each
+ * commit is checked as it lands. */
+#include "daemon/head/records.h"
+#include "tests/sim/copy.h"
+#include "tests/sim/world.h"
+
+#include <string.h>
+
+struct run *run_named(const struct attempt_id *id)
+{
+    REQUIRE(id->job <= (int64_t)world.job_count &&
+                id->attempt <= (int64_t)world.jobs[id->job - 1].run_count,
+            "invariant 3: " RUN " is spoken of, but is not in the store", id->job, id->attempt);
+    return world.jobs[id->job - 1].runs[id->attempt - 1];
+}
+
+static void save_job(const struct job *job)
+{
+    struct life *life = &world.jobs[job->id - 1];
+    const struct stored_submission *submission = world.submissions;
+
+    if (job->id > (int64_t)world.job_count)
+        world.job_count = (size_t)job->id;
+    if (!life->stored || life->stored->state != job->state)
+        TRACE("store: job %" PRId64 " is in state %" PRId64 " %s", job->id, job->state,
+              job->reason ? job->reason : "");
+    while (strcmp(submission->record->uid, job->submission) != 0)
+        submission++;
+    if (life->submission != submission)
+        life->failures = 0;
+    life->succeeded_once |= job->state == JOB_SUCCEEDED;
+    life->fell_once |= job->state > JOB_SUCCEEDED;
+    life->stored = copy_record(&job_schema, job, &world.arena);
+    life->submission = submission;
+}
+
+static void add_share(struct run *run, const struct site *site)
+{
+    struct machine *host = machine_named(site->node_name);
+    struct share *share = &run->shares[run->share_count++];
+
+    *share =
+        (struct share){run, host, &run->ranks[run->size], site->worker_count, .next = host->shares};
+    host->shares = share;
+    for (size_t i = 0; i < site->worker_count; i++) {
+        REQUIRE(run->size < MOST_RANKS, RUN " has more workers than it asked for", RUN_OF(run));
+        struct process *process = &run->ranks[run->size];
+
+        *process = (struct process){run, share, .rank = run->size++};
+        for (size_t gpu = 0; gpu < host->info.gpu_count; gpu++)
+            for (size_t k = 0; k < site->workers[i].gpus.count; k++)
+                if (strcmp(host->gpus[gpu].uuid, site->workers[i].gpus.items[k]) == 0)
+                    process->gpus |= 1U << gpu;
+        run->gpu_broke |= (process->gpus & host->broken_gpus) != 0;
+        TRACE("store: " RUN " rank %" PRId64 " is placed on %s, GPU mask %#x", RUN_OF(run),
+              process->rank, host->info.name, process->gpus);
+    }
+}
+
+static struct run *add_run(struct life *life, const struct attempt *attempt)
+{
+    struct run *run = arena_alloc(&world.arena, 1, sizeof *run);
+
+    REQUIRE(attempt->number == (int64_t)life->run_count + 1 && !run_is_live(latest_run(life)),
+            RUN " is placed before its forerunner has ended", attempt->job_id, attempt->number);
+    run->id = (struct attempt_id){attempt->job_id, life->stored->uid, attempt->number};
+    run->life = life;
+    run->spec = &life->submission->record->spec;
+    run->program = &life->submission->program;
+    run->first_step = life->committed_step;
+    run->checkpoint = life->checkpoint;
+    for (size_t i = 0; i < attempt->site_count; i++)
+        add_share(run, &attempt->sites[i]);
+    run_choose_defect(run);
+    *ARENA_APPEND(&world.arena, life->runs, life->run_count) = run;
+    return run;
+}
+
+static void save_attempt(const struct attempt *attempt)
+{
+    struct life *life = &world.jobs[attempt->job_id - 1];
+    struct run *run = attempt->number > (int64_t)life->run_count ? add_run(life, attempt)
+                                                                 : life->runs[attempt->number - 1];
+
+    REQUIRE(!run->stored || run_is_live(run), "invariant 4: " RUN " changes after its end",
+            RUN_OF(run));
+    if (attempt->ending && (!run->stored || attempt->ending != run->stored->ending))
+        TRACE("store: " RUN " stops: %s", RUN_OF(run), attempt->reason);
+    run->stored = copy_record(&attempt_schema, attempt, &world.arena);
+    if (attempt->sites_changed)
+        run->stored_sites = copy_record(&attempt_sites_schema, attempt, &world.arena);
+    if (attempt->started && !run->started_at)
+        run->started_at = now;
+    if (attempt->ending && !run->stopped_at)
+        run->stopped_at = now;
+    if (attempt->ended)
+        check_verdict(run);
+}
+
+void store_save(const struct head_effects *effects)
+{
+    size_t known[MOST_JOBS];
+
+    world.committed_submissions = world.submission_count;
+    for (size_t i = 0; i < effects->checkpoint_count; i++)
+        check_checkpoint(&effects->checkpoints[i]);
+    for (size_t i = 0; i < effects->job_count; i++) {
+        known[i] = world.jobs[effects->jobs[i]->id - 1].run_count;
+        save_job(effects->jobs[i]);
+    }
+    for (size_t i = 0; i < effects->attempt_count; i++)
+        save_attempt(effects->attempts[i]);
+    for (size_t i = 0; i < effects->node_count; i++) {
+        const struct node *node = effects->nodes[i];
+        machine_named(node->name)->stored =
+            node->forgotten ? NULL : copy_record(&node_schema, node, &world.arena);
+    }
+    for (size_t i = 0; i < effects->job_count; i++) {
+        const struct life *life = &world.jobs[effects->jobs[i]->id - 1];
+
+        if (life->run_count > known[i])
+            check_placement(latest_run(life));
+        check_job(life);
+    }
+}
+
+struct job *store_load_job(const struct life *life)
+{
+    const struct run *run = latest_run(life);
+    struct job *job = xcalloc(1, sizeof *job);
+
+    copy_fields(&job_schema, life->stored, &job->arena, job);
+    if (run) {
+        struct attempt *attempt = job->attempt = xcalloc(1, sizeof *attempt);
+        copy_fields(&attempt_schema, run->stored, &attempt->arena, attempt);
+        copy_fields(&attempt_sites_schema, run->stored_sites, &attempt->arena, attempt);
+    }
+    return job;
+}
+
+struct head *store_restore(void)
+{
+    struct head *head = head_new(world.cluster, (int64_t)world.job_count + 1, head_now());
+
+    EACH_NODE (host)
+        if (host->stored)
+            head_restore_node(head, host->stored);
+    EACH_JOB (life)
+        if (!life->stored->ended)
+            head_restore_job(head, life->submission->record, store_load_job(life));
+    head_restored(head);
+    return head;
+}
