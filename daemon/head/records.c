@@ -36,12 +36,12 @@ SCHEMA(site, REQUIRED(node_name), ARRAY(workers, worker_count, worker));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct attempt
-SCHEMA(attempt, FIELD(job_id), FIELD(number), FIELD(placed), FIELD(started), FIELD(ended),
-       FIELD(running), FIELD(checkpoint), FIELD(commit), FIELD(links), FIELD(shares_gpus),
-       FIELD(simulated), FIELD(master_address), FIELD(master_port), FIELD(collective_port),
-       CHOICE(ending, ENDING_SUCCEEDED), FIELD(reason), FIELD(hint), FIELD(grace_ms),
-       OBJECT(cause, cause_view), OBJECT(error, reported_error), FIELD(committed_round),
-       FIELD(start_up_ms), FIELD(saved_ms), FIELD(ran_ms),
+SCHEMA(attempt, FIELD(job_id), FIELD(number), FIELD(placed), FIELD(started), FIELD(started_at),
+       FIELD(ended), FIELD(running), FIELD(checkpoint), FIELD(commit), FIELD(links),
+       FIELD(shares_gpus), FIELD(simulated), FIELD(master_address), FIELD(master_port),
+       FIELD(collective_port), CHOICE(ending, ENDING_SUCCEEDED), FIELD(reason), FIELD(hint),
+       FIELD(grace_ms), OBJECT(cause, cause_view), OBJECT(error, reported_error),
+       FIELD(committed_round), FIELD(start_up_ms), FIELD(saved_ms), FIELD(ran_ms),
        ARRAY(open, open_count, open_checkpoint));
 SCHEMA(attempt_sites, ARRAY(sites, site_count, site));
 #undef CODEC_TYPE

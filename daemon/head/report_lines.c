@@ -45,7 +45,7 @@ static void read_line(const struct attempt_id *id, int64_t rank, const char *tex
     CLEANUP(codec_free_json) cJSON *line = cJSON_ParseWithLength(text, (size_t)(end - text));
     CLEANUP(arena_free) struct arena arena = {0};
 
-    if (!cJSON_IsObject(line))
+    if (!cJSON_IsObject(line) || memchr(text, '\0', (size_t)(end - text)))
         return;
     struct report report = {
         .id = *id,

@@ -103,6 +103,17 @@ void attempt_begin(struct head *head, struct job *job, const struct decision *de
     has_come(head, attempt->placed_at + PREPARE_LIMIT_MS);
 }
 
+/* The wall clock may have jumped, and the steady one starts again when the machine does. */
+static int64_t time_since_start(const struct head *head, const struct attempt *attempt)
+{
+    int64_t by_wall = greater(head->now.wall - attempt->started, 0);
+    int64_t by_steady = head->now.steady - attempt->started_at;
+
+    if (!attempt->started)
+        return 0;
+    return by_steady < 0 ? by_wall : lesser(by_wall, by_steady);
+}
+
 void attempt_restore(struct head *head, struct job *job)
 {
     struct attempt *attempt = job->attempt;
@@ -111,8 +122,7 @@ void attempt_restore(struct head *head, struct job *job)
     /* The wait for a preparation and the grace period begin again, which is the safe side. */
     attempt->placed_at = head->now.steady;
     attempt->kill_at = head->now.steady + attempt->grace_ms;
-    attempt->started_at =
-        head->now.steady - (attempt->started ? greater(head->now.wall - attempt->started, 0) : 0);
+    attempt->started_at = head->now.steady - time_since_start(head, attempt);
     make_live(head, attempt);
     checkpoints_restore(head, attempt);
 

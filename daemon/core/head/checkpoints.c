@@ -78,12 +78,14 @@ static void fail_for_absentees(struct head *head, struct attempt *attempt, const
             "every rank must call report (in C, traind_checkpoint_finish) equally often";
 }
 
-/* A node that the head cannot hear may hold the reports that are missing. */
-static bool all_sites_connected(const struct attempt *attempt)
+/* A node that the head cannot hear, or has only just heard again, may hold what is missing. */
+static bool all_sites_heard_for(struct head *head, const struct attempt *attempt, int64_t ms)
 {
-    for (size_t i = 0; i < attempt->site_count; i++)
-        if (!attempt->sites[i].node->connected)
+    for (size_t i = 0; i < attempt->site_count; i++) {
+        const struct node *node = attempt->sites[i].node;
+        if (!node_is_heard(head, node) || !has_come(head, node->back_at + ms))
             return false;
+    }
     return true;
 }
 
@@ -104,7 +106,7 @@ void checkpoints_check(struct head *head, struct attempt *attempt, bool at_end)
     if (at_end)
         fail_for_absentees(head, attempt, "before exiting");
     else if (deadline_ms && has_come(head, attempt->open->opened_at + deadline_ms) &&
-             all_sites_connected(attempt))
+             all_sites_heard_for(head, attempt, deadline_ms))
         fail_for_absentees(
             head, attempt,
             arena_printf(&head->effects_arena, "within %s", text_duration(deadline_ms).text));

@@ -16,6 +16,18 @@ int64_t heartbeat_ms(const struct head *head)
     return lesser(head->cluster->node_timeout_ms / 5, LONGEST_HEARTBEAT_MS);
 }
 
+bool node_is_heard(const struct head *head, const struct node *node)
+{
+    return node->connected && head->now.steady - node->heard_at <= heartbeat_ms(head) * 3 / 2;
+}
+
+void node_hear(struct head *head, struct node *node)
+{
+    if (!node_is_heard(head, node))
+        node->back_at = head->now.steady;
+    node->heard_at = head->now.steady;
+}
+
 struct node *node_add(struct head *head, const char *name)
 {
     struct node *node = xcalloc(1, sizeof *node);

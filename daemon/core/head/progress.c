@@ -98,7 +98,9 @@ void site_take_progress(struct head *head, struct site *site,
 {
     struct attempt *attempt = site->attempt;
     int64_t timeout_ms = attempt->job->terms->failure.hang_timeout_ms;
-    bool suspended = false, idle = true;
+    /* A rank that has just finished was at work until then, and may be the only one that prints. */
+    bool idle = !attempt->last_exit_at || head->now.steady - attempt->last_exit_at >= timeout_ms;
+    bool suspended = false;
 
     for (size_t i = 0; i < progress->worker_count; i++) {
         struct worker *worker = site_worker(site, progress->workers[i].rank);

@@ -158,10 +158,10 @@ static int take_hello(struct head *head, const struct head_event *event, struct 
         note(head, "node %s is connected, with %s%s", node->name,
              text_count((int64_t)hello->node.gpu_count, "GPU").text,
              hello->node.simulated ? " (simulated)" : "");
+    node_hear(head, node);
     node->connected = true;
     node->down = node->forgotten = false;
     node->local = event->local;
-    node->heard_at = head->now.steady;
     describe_anew(head, node, &hello->node);
     order_node(head, node->name, MSG_WELCOME)->message.welcome.heartbeat_ms = heartbeat_ms(head);
     reconcile(head, node, hello);
@@ -190,7 +190,7 @@ int agent_said(struct head *head, const struct head_event *event, struct error *
     struct node *node = head_node(head, event->node);
     if (!node || !node->connected)
         return error_set(err, ENOTCONN, "%s has not said hello", event->node);
-    node->heard_at = head->now.steady;
+    node_hear(head, node);
 
     if (message->type == MSG_STATUS) {
         take_status(head, node, &message->attempt_status);

@@ -82,7 +82,10 @@ void site_lose(struct head *head, struct site *site, const char *why)
         return;
     site->lost = true;
     for (size_t i = 0; i < site->worker_count; i++) {
-        if (site->workers[i].status.state == WORKER_EXITED)
+        const struct worker_status *status = &site->workers[i].status;
+
+        /* A failure just before its node goes may be the first sign of that. */
+        if (status->state == WORKER_EXITED && (!status->exit_code || status->asked))
             continue;
         if (attempt_stop(head, attempt, attempt->started ? ENDING_NODE_LOST : ENDING_FORGOTTEN,
                          "node %s %s", site->node_name, why))
@@ -124,6 +127,8 @@ static void take_worker(struct head *head, struct worker *worker,
     if (status->pid)
         worker->pid = status->pid;
     attempt->workers_up += is_up(status) && !is_up(&before);
+    if (status->state == WORKER_EXITED)
+        attempt->last_exit_at = head->now.steady;
 
     if (status->state == WORKER_LOST) {
         lose_worker(head, worker, "was lost: its shim ended and left no record");
@@ -147,8 +152,10 @@ static void take_unknown(struct head *head, struct site *site)
         site_lose(head, site, "came back with no record of its workers");
     } else {
         site->phase = PHASE_ENDED;
-        attempt_stop(head, attempt, ENDING_FORGOTTEN, "the agent on %s restarted before it began",
-                     site->node_name);
+        /* If nothing was started, this set off no failure, and must not hide one. */
+        if (attempt->started)
+            attempt_stop(head, attempt, ENDING_FORGOTTEN,
+                         "the agent on %s restarted before it began", site->node_name);
     }
 }
 

@@ -124,6 +124,7 @@ struct step_seen {
 struct attempt {
     int64_t job_id, number;
     int64_t placed, started, ended;
+    int64_t started_at;     /* stored only to tell a long run from a jump of the wall clock */
     bool running;           /* every worker has been seen with its pid */
     const char *checkpoint; /* from which it began */
     const char *commit, *links;
@@ -148,7 +149,7 @@ struct attempt {
     struct job *job;
     struct worker **ranks;
     size_t world_size, workers_up;
-    int64_t placed_at, started_at, kill_at;
+    int64_t placed_at, kill_at, last_exit_at;
     struct step_seen first_step, last_step; /* in rank 0's reports */
     int64_t total_steps;
     bool saw_stuck; /* a process has outlasted SIGKILL */
@@ -217,8 +218,9 @@ struct node {
     const char *announced;     /* the kind of its last event */
     struct gpu_watch *watches; /* one for each of info.gpus */
     int64_t heard_at;
-    int64_t faults; /* attempts in a row that it could not prepare */
-    char *fault;    /* why it is set aside until retry_at */
+    int64_t back_at; /* it has been heard without a gap since */
+    int64_t faults;  /* attempts in a row that it could not prepare */
+    char *fault;     /* why it is set aside until retry_at */
     int64_t retry_at;
     struct site *sites;
     struct stale_attempt *stale;

@@ -77,9 +77,12 @@ static void move_clock(struct head *head, struct moment now)
 {
     int64_t gap = now.steady - head->now.steady;
 
-    if (gap > heartbeat_ms(head) * 3 / 2)
-        for (struct node *node = head->nodes; node; node = node->hh.next)
+    if (gap > heartbeat_ms(head) * 3 / 2) {
+        for (struct node *node = head->nodes; node; node = node->hh.next) {
             node->heard_at += gap;
+            node->back_at = now.steady;
+        }
+    }
     head->now = now;
 }
 
