@@ -62,7 +62,7 @@ static void answer_look(void *subject, int64_t errand)
     for (size_t later = (size_t)run->id.attempt; later < run->life->run_count; later++)
         event.superseded |= run->life->runs[later]->marked;
     if (event.superseded)
-        tally("a node that is cut off sees a newer attempt");
+        tally("seen: a node that is cut off sees a newer attempt");
     agent_hear(share->host, event);
 }
 
@@ -311,7 +311,7 @@ void agent_boot(void *machine, int64_t ignored)
         share->in_spool = share->watched = share->record;
         if (!share->record)
             continue;
-        tally("an attempt is adopted");
+        tally("seen: an attempt is adopted");
         tell(host, (struct agent_event){AGENT_ADOPTED, .record = share->record});
         for (size_t i = 0; i < share->count; i++)
             tell_status(&share->first[i]);

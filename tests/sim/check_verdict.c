@@ -80,9 +80,10 @@ static bool is_borne_out(const struct run *run, int64_t ending)
     case ENDING_PREPARE_FAILED:
         return struck(run, DEFECT_BAD_WORKDIR);
     case ENDING_HUNG:
-        return run->was_idle && (run->defect_struck || run->delayed);
+        return run->was_idle && run->defect_struck;
     case ENDING_CHECKPOINT_FAILED:
-        return run->defect_struck || (run->delayed && run->spec->checkpoint.deadline_ms < 60000);
+        return run->defect_struck ||
+               (run->output_delayed && run->spec->checkpoint.deadline_ms < 60000);
     case ENDING_NODE_LOST:
         return run->node_silent || run->spool_lost;
     case ENDING_WORKER_LOST:
@@ -96,8 +97,12 @@ static bool is_borne_out(const struct run *run, int64_t ending)
     case ENDING_CANCELLED:
         return run->life->cancelled;
     case ENDING_TIME_LIMIT:
+        /* No clock is left to go by once the head's machine has rebooted and the date has jumped.
+         */
         return run->stopped_at - run->started_at + LONGEST_TURN_MS >=
-               SHORTEST_TIME_LIMIT_MS * 9 / 10;
+                   SHORTEST_TIME_LIMIT_MS * 9 / 10 ||
+               (world.head_booted_at >= run->started_at &&
+                world.clock_jumped_at >= run->started_at - LONGEST_TURN_MS);
     case ENDING_EVICTED:
         return run->evicted;
     case ENDING_PREEMPTED:
@@ -127,7 +132,7 @@ static void check_nothing_is_missing(const struct run *run)
     for (size_t i = 0; i < first->report_count && !run->defect_struck; i++)
         REQUIRE(first->reports[i].step <= run->life->committed_step ||
                     !is_whole(run, first->reports[i].step) ||
-                    run->stored->ending == ENDING_CHECKPOINT_FAILED || run->delayed,
+                    run->stored->ending == ENDING_CHECKPOINT_FAILED,
                 "a whole checkpoint of " RUN " is not committed", RUN_OF(run));
     REQUIRE(!all_exited_0_unasked(run) || run->stored->ending == ENDING_SUCCEEDED ||
                 run->stored->ending == ENDING_CHECKPOINT_FAILED,

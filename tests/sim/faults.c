@@ -68,6 +68,7 @@ static void break_gpu(struct machine *host)
     unsigned gpu = 1U << between(0, (int64_t)host->info.gpu_count - 1);
 
     host->broken_gpus |= gpu;
+    host->ever_broken |= gpu;
     after(between(1, 3000), agent_survey, host, 0);
     for (struct share *share = host->shares; share; share = share->next)
         for (struct process *process = share->first; process < share->first + share->count;
@@ -122,6 +123,7 @@ static void partition_head(struct machine *unused)
 static void jump_clock(struct machine *unused)
 {
     (void)unused;
+    world.clock_jumped_at = now;
     world.wall_offset += ONE_OF(-86400000, -5000, 5000, 86400000);
 }
 

@@ -168,7 +168,7 @@ static int tell_about(const struct attempt_id *id, struct head_event event)
 
     if (run_is_live(run_named(id)))
         return result;
-    tally("a message comes from an old attempt");
+    tally("seen: a message comes from an old attempt");
     REQUIRE(!job || job->revision == revision,
             "invariant 4: a message of " RUN ", which is over, changed the job", id->job,
             id->attempt);

@@ -52,6 +52,15 @@ static int64_t latest(int64_t one, int64_t other)
     return one > other ? one : other;
 }
 
+/* The head cannot tell when only the output connection is slow. */
+static void note_delay(const struct wire *link, bool alone)
+{
+    for (struct share *share = link->host->shares; share; share = share->next) {
+        share->run->delayed = true;
+        share->run->output_delayed |= alone && link->kind == AGENT_OUTPUT_LINK;
+    }
+}
+
 static void deliver(void *subject, int64_t connection);
 
 static void set_moving(struct pipe *pipe, int64_t delay_ms)
@@ -90,8 +99,7 @@ static void deliver(void *subject, int64_t connection)
                              to_head ? world.head_frozen_until : 0);
     pipe->moving = false;
     if (open_at > now) {
-        for (struct share *share = link->host->shares; share; share = share->next)
-            share->run->delayed = true;
+        note_delay(link, link->stalled_until > now);
         set_moving(pipe, open_at - now);
         return;
     }
@@ -161,8 +169,7 @@ void link_break(struct wire *link)
     link->connection = 0;
     drop(&link->to_agent, true);
     drop(&link->to_head, false);
-    for (struct share *share = link->host->shares; share; share = share->next)
-        share->run->delayed = true;
+    note_delay(link, false);
     after(between(0, 200), notice_break, link, link->host->incarnation);
 }
 

@@ -42,6 +42,7 @@ static void add_share(struct run *run, const struct site *site)
     *share =
         (struct share){run, host, &run->ranks[run->size], site->worker_count, .next = host->shares};
     host->shares = share;
+    run->start_interrupted |= host->route != host->links[AGENT_CONTROL_LINK].connection;
     for (size_t i = 0; i < site->worker_count; i++) {
         REQUIRE(run->size < MOST_RANKS, RUN " has more workers than it asked for", RUN_OF(run));
         struct process *process = &run->ranks[run->size];
@@ -51,7 +52,7 @@ static void add_share(struct run *run, const struct site *site)
             for (size_t k = 0; k < site->workers[i].gpus.count; k++)
                 if (strcmp(host->gpus[gpu].uuid, site->workers[i].gpus.items[k]) == 0)
                     process->gpus |= 1U << gpu;
-        run->gpu_broke |= (process->gpus & host->broken_gpus) != 0;
+        run->gpu_broke |= (process->gpus & host->ever_broken) != 0;
         TRACE("store: " RUN " rank %" PRId64 " is placed on %s, GPU mask %#x", RUN_OF(run),
               process->rank, host->info.name, process->gpus);
     }

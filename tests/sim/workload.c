@@ -138,7 +138,7 @@ void job_invent(struct submission *submission, struct program *program)
     spec->failure.max_failures = between(program->defect_percent == 100 ? 0 : -1, 2);
     spec->failure.requeue = chance(90);
     spec->failure.hang_timeout_ms = ONE_OF(0, 0, 2000, 4000);
-    spec->checkpoint.deadline_ms = ONE_OF(2000, 1800000, 1800000);
+    spec->checkpoint.deadline_ms = ONE_OF(4000, 1800000);
     spec->grace_period_ms = ONE_OF(0, 1500, 3000, 12000);
     spec->queue = chance(30) ? "team" : NULL;
     spec->priority = ONE_OF(0, 0, 0, 5, -5);

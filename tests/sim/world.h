@@ -123,7 +123,7 @@ struct run {
     /* What has really befallen it, which a verdict must rest on. */
     bool defect_struck, node_silent, spool_lost, worker_lost, gpu_broke, node_fault,
         start_interrupted;
-    bool was_idle, delayed, evicted;
+    bool was_idle, delayed, output_delayed, evicted;
 };
 
 /* One job, as the store and its user know it. */
@@ -168,7 +168,7 @@ struct machine {
     struct node_info info;
     struct gpu_info gpus[MOST_GPUS];
     const struct node_spec *spec;
-    unsigned broken_gpus, reported_broken;
+    unsigned broken_gpus, reported_broken, ever_broken;
     struct share *shares;
     int64_t booted_at, spool_broken_until, cut_off_until;
 
@@ -206,7 +206,7 @@ struct world {
     int64_t head_booted_at, head_frozen_until, head_timer_at;
 
     struct hazards hazards;
-    int64_t wall_offset, calm_at, serials;
+    int64_t wall_offset, clock_jumped_at, calm_at, serials;
 };
 
 extern struct world world;
