@@ -254,9 +254,9 @@ void clients_start(void)
 {
     int64_t last_submission = ONE_OF(500, world.calm_at / 2, world.calm_at - 1);
 
-    for (int64_t left = between(2, 7); left > 0; left--)
+    for (int64_t left = between(2, 7) * world.length; left > 0; left--)
         after(between(100, last_submission), act, NULL, true);
-    for (int64_t left = ONE_OF(0, 3, 6, 12); left > 0; left--)
+    for (int64_t left = ONE_OF(0, 3, 6, 12) * world.length; left > 0; left--)
         after(between(100, world.calm_at - 1), act, NULL, false);
     after(world.calm_at + 1, tidy_up, NULL, 0);
 }

@@ -164,7 +164,7 @@ void faults_start(void)
 {
     struct hazards *hazards = &world.hazards;
 
-    world.calm_at = between(2000, 10000);
+    world.calm_at = between(2000, 10000) * world.length;
     after(world.calm_at, calm_down, NULL, 0);
     hazards->commit_fails = ONE_OF(0, 0, 0, 5);
     hazards->head_dies_in_turn = ONE_OF(0, 0, 0, 4);
@@ -173,7 +173,7 @@ void faults_start(void)
     hazards->message_repeats = ONE_OF(0, 0, 20);
     hazards->process_sticks = ONE_OF(0, 0, 15);
     for (int64_t kind = 0; kind < (int64_t)COUNT_OF(faults); kind++)
-        for (int64_t left = chance(25) ? between(1, 3) : 0; left > 0; left--) {
+        for (int64_t left = chance(25) ? between(1, 3 * world.length) : 0; left > 0; left--) {
             struct machine *host = &world.machines[between(0, (int64_t)world.machine_count - 1)];
             after(between(100, world.calm_at), strike, host, kind);
         }

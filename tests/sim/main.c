@@ -55,6 +55,7 @@ static void run_seed(uint64_t seed)
 
     engine_start(seed);
     world = (struct world){0};
+    world.length = chance(4) ? 4 : 1;
     pool_invent();
     after(0, head_boot, NULL, 0);
     EACH_NODE (host)

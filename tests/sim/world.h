@@ -14,7 +14,7 @@
 enum {
     MOST_NODES = 4,
     MOST_GPUS = 4,
-    MOST_JOBS = 64,
+    MOST_JOBS = 128,
     MOST_SUBMISSIONS = 128,
     MOST_RANKS = 4,
     SHORTEST_TIME_LIMIT_MS = 3500,
@@ -206,6 +206,7 @@ struct world {
     int64_t head_booted_at, head_frozen_until, head_timer_at;
 
     struct hazards hazards;
+    int64_t length; /* a few seeds have this many times the jobs, the faults and the time */
     int64_t wall_offset, clock_jumped_at, calm_at, serials;
 };
 
