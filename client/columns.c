@@ -30,6 +30,12 @@ void columns_add(struct columns *columns, struct json_members row)
     }
 }
 
+size_t columns_place(const struct columns *columns, const char *name)
+{
+    const struct column *column = find(columns, name);
+    return column ? column->place : 0;
+}
+
 const char **columns_arrange(const struct columns *columns, struct json_members row,
                              struct arena *arena)
 {

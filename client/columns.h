@@ -11,6 +11,8 @@ struct columns {
 };
 
 void columns_add(struct columns *columns, struct json_members row);
+/* The place of a name that was added. */
+size_t columns_place(const struct columns *columns, const char *name);
 /* A row's values, as JSON text, in the columns' order, NULL where it has none. */
 const char **columns_arrange(const struct columns *columns, struct json_members row,
                              struct arena *arena);

@@ -109,18 +109,22 @@ int pool_discover(struct invocation *call, struct pool_place *place, struct erro
         return find_named(named, arena, place, err);
 
     const char *home = personal_home(arena);
-    if (variable("TRAIND_HOME")) {
-        *place = personal_place(arena, home);
-    } else if (exists(login_path(arena))) {
-        if (membership_load(login_path(arena), &place->membership, err) < 0)
-            return error_result(err);
-        place->kind = POOL_LOGIN;
-        place->address = arena_strdup(arena, place->membership.address);
-    } else if ((place->address = find_system_socket())) {
-        place->kind = POOL_SYSTEM;
-    } else if (personal_pool_is_meant_to_run(home)) {
-        *place = personal_place(arena, home);
+    if (!variable("TRAIND_HOME")) {
+        if (exists(login_path(arena))) {
+            if (membership_load(login_path(arena), &place->membership, err) < 0)
+                return error_result(err);
+            place->kind = POOL_LOGIN;
+            place->address = arena_strdup(arena, place->membership.address);
+            return 0;
+        }
+        if ((place->address = find_system_socket())) {
+            place->kind = POOL_SYSTEM;
+            return 0;
+        }
+        if (!personal_pool_is_meant_to_run(home))
+            return 0;
     }
+    *place = personal_place(arena, home);
     return 0;
 }
 

@@ -75,20 +75,21 @@ static const struct flag *find_by_letter(const struct verb *verb, char letter, s
     return NULL;
 }
 
+const struct flag *flag_find(const struct verb *verb, const char *word, struct error *err)
+{
+    if (word[1] != '-')
+        return find_by_letter(verb, word[1], err);
+    CLEANUP(free_pointer) char *name = xasprintf("%.*s", (int)strcspn(word + 2, "="), word + 2);
+    return find_by_name(verb, name, err);
+}
+
 /* Gives the number of words that the flag used. */
 static int read_flag(struct invocation *call, const char *word, const char *next, struct error *err)
 {
-    const struct flag *flag;
-    const char *value;
+    const struct flag *flag = flag_find(call->verb, word, err);
+    const char *rest = word + (word[1] == '-' ? strcspn(word, "=") : 2);
+    const char *value = *rest ? rest + (*rest == '=') : NULL;
 
-    if (word[1] == '-') {
-        size_t length = strcspn(word, "=");
-        flag = find_by_name(call->verb, arena_strndup(&call->arena, word + 2, length - 2), err);
-        value = word[length] ? word + length + 1 : NULL;
-    } else {
-        flag = find_by_letter(call->verb, word[1], err);
-        value = word[2] ? word + 2 + (word[2] == '=') : NULL;
-    }
     if (!flag)
         return error_result(err);
     if (!flag->value && value)

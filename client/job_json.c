@@ -6,6 +6,20 @@
 
 #include <string.h>
 
+static cJSON *seconds_json(int64_t ms)
+{
+    return ms ? cJSON_CreateNumber((double)ms / 1000) : cJSON_CreateNull();
+}
+
+static cJSON *time_spent_json(struct numbers spent_ms)
+{
+    cJSON *object = spent_ms.count ? cJSON_CreateObject() : cJSON_CreateNull();
+
+    for (size_t i = 0; i < spent_ms.count && i < TIME_KINDS; i++)
+        cJSON_AddNumberToObject(object, time_kinds[i].key, (double)spent_ms.items[i] / 1000);
+    return object;
+}
+
 static void add_workers(cJSON *object, const struct job_view *job)
 {
     cJSON *workers = cJSON_AddArrayToObject(object, "workers");
@@ -18,6 +32,7 @@ static void add_workers(cJSON *object, const struct job_view *job)
         json_nonzero(worker, "pid", view->pid);
         json_numbers(worker, "gpus", view->gpus);
         json_nonzero(worker, "steps", view->steps);
+        cJSON_AddItemToObject(worker, "time_spent", time_spent_json(view->spent_ms));
     }
 }
 
@@ -98,9 +113,13 @@ cJSON *job_json(const struct job_view *job, bool whole)
     json_time(object, "submitted", job->submitted);
     json_time(object, "started", job->started);
     json_time(object, "ended", job->ended);
-    cJSON_AddItemToObject(object, "time_limit",
-                          job->time_limit_ms ? cJSON_CreateNumber((double)job->time_limit_ms / 1000)
-                                             : cJSON_CreateNull());
+    cJSON_AddItemToObject(object, "time_limit", seconds_json(job->time_limit_ms));
+    cJSON_AddItemToObject(object, "run_time", seconds_json(job->ran_ms));
+    cJSON_AddItemToObject(object, "time_left", seconds_json(job->time_left_ms));
+    cJSON_AddItemToObject(object, "time_spent", time_spent_json(job->time_ms));
+    json_nonzero(object, "step", job->step);
+    json_nonzero(object, "total_steps", job->total_steps);
+    json_integer(object, "idle_gpus", job->idle_gpus);
     json_integer(object, "num_workers", job->num_workers);
     cJSON_AddNumberToObject(object, "gpus_per_worker", (double)job->gpus / WHOLE);
     cJSON_AddBoolToObject(object, "simulated", job->simulated);

@@ -2,7 +2,6 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/memory.h"
 #include "common/random.h"
 
 #include <inttypes.h>
@@ -154,39 +153,3 @@ void job_remark_on_end(const struct job_view *job)
         remark("%s", job->hint);
 }
 
-const char *job_state_name(int64_t state)
-{
-    static const char *const names[] = {
-        [JOB_PENDING] = "pending",     [JOB_RUNNING] = "running", [JOB_STOPPING] = "stopping",
-        [JOB_SUCCEEDED] = "succeeded", [JOB_FAILED] = "failed",   [JOB_CANCELLED] = "cancelled"};
-    return (uint64_t)state < COUNT_OF(names) ? names[state] : "unknown";
-}
-
-enum colour job_state_colour(int64_t state)
-{
-    switch (state) {
-    case JOB_RUNNING:
-        return COLOUR_CYAN;
-    case JOB_SUCCEEDED:
-        return COLOUR_GREEN;
-    case JOB_FAILED:
-        return COLOUR_RED;
-    case JOB_CANCELLED:
-        return COLOUR_NONE;
-    default:
-        return COLOUR_YELLOW;
-    }
-}
-
-const char *job_shape_text(struct arena *arena, int64_t workers, int64_t gpus)
-{
-    struct short_text who = text_count(workers, "worker");
-    const char *each = workers == 1 ? "" : " each";
-
-    if (gpus == 0)
-        return arena_printf(arena, "%s with no GPU", who.text);
-    if (gpus % WHOLE)
-        return arena_printf(arena, "%s with %g of a GPU%s", who.text, (double)gpus / WHOLE, each);
-    return arena_printf(arena, "%s with %s%s", who.text, text_count(gpus / WHOLE, "GPU").text,
-                        each);
-}

@@ -34,10 +34,25 @@ typedef void job_visitor(void *owner, const struct job_view *job);
 int jobs_list(struct pool *pool, struct list which, struct arena *arena, job_visitor *visit,
               void *owner, struct error *err);
 
+/* The table of `list`; the owner of a row is the table. */
+void job_table_begin(struct table *table);
+job_visitor job_table_add;
+
 enum colour job_state_colour(int64_t state);
 const char *job_state_name(int64_t state);
 /* "4 workers with 2 GPUs each" */
 const char *job_shape_text(struct arena *arena, int64_t workers, int64_t gpus);
+
+/* "40% of 1000 steps, 3m left", "step 400", or NULL. */
+const char *job_progress_text(struct arena *arena, const struct job_view *job);
+/* Why it is as it is, behind a warning of any idle GPUs; or NULL. */
+const char *job_note(struct arena *arena, const struct job_view *job);
+/* Its latest metrics as "loss=0.25 lr=0.001". */
+const char *job_metrics_text(struct arena *arena, const struct job_view *job);
+/* By enum activity, then TIME_LOST. */
+extern const struct time_kind {
+    const char *key, *words;
+} time_kinds[TIME_KINDS];
 
 /* Gets each line with its end, or a piece of one rank's stream if the reading is `raw`. */
 typedef void stream_sink(void *owner, int64_t attempt, int64_t rank, bool several_ranks,
@@ -52,6 +67,7 @@ struct reading {
     struct optional rank, tail;
     bool follow;  /* wait for more, until the job or last_attempt has ended */
     bool narrate; /* remark on restarts, and on why the job waits */
+    bool live;    /* keep a status line beneath the output; for a terminal */
     bool raw;     /* a single rank's bytes are passed on as they come */
     stream_sink *sink;
     void *owner;
@@ -61,7 +77,10 @@ struct reading {
     struct buffer *unfinished; /* each rank's last line */
     size_t rank_count;
     int64_t revision;
-    size_t remarks_told;
+    struct arena told; /* holds told_remarks */
+    struct strings told_remarks;
+    char *status;
+    int64_t status_due;
     char *told_reason;
 };
 

@@ -66,10 +66,15 @@ void json_strings(cJSON *object, const char *name, struct strings strings)
         cJSON_AddItemToArray(array, cJSON_CreateString(strings.items[i]));
 }
 
-cJSON *json_verbatim(const char *text)
+bool json_is_object(const char *text)
 {
     CLEANUP(codec_free_json) cJSON *parsed = text ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
-    return cJSON_IsObject(parsed) ? cJSON_CreateRaw(text) : cJSON_CreateNull();
+    return cJSON_IsObject(parsed);
+}
+
+cJSON *json_verbatim(const char *text)
+{
+    return json_is_object(text) ? cJSON_CreateRaw(text) : cJSON_CreateNull();
 }
 
 cJSON *json_element(cJSON *array)
@@ -122,27 +127,54 @@ static const char *skip_space(const char *at)
     return at + strspn(at, " \t\r\n");
 }
 
+/* From a quote to just past its partner; NULL if there is none. */
+static const char *skip_string(const char *at)
+{
+    for (at++; *(at += strcspn(at, "\"\\")) == '\\' && at[1];)
+        at += 2;
+    return *at == '"' ? at + 1 : NULL;
+}
+
+/* Finds only where a value ends; whoever uses the value finds out what it is. */
+static const char *skip_value(const char *at)
+{
+    size_t depth = 0;
+
+    if (!*at || !strchr("\"{[", *at))
+        return at + strcspn(at, ",}] \t\r\n");
+    do {
+        at += strcspn(at, "\"{}[]");
+        if (*at == '"') {
+            at = skip_string(at);
+        } else if (*at) {
+            depth = *at == '{' || *at == '[' ? depth + 1 : depth - 1;
+            at++;
+        } else {
+            at = NULL;
+        }
+    } while (at && depth);
+    return at;
+}
+
 struct json_members json_split(struct arena *arena, const char *text)
 {
     struct json_members members = {0};
 
     if (!text || *(text = skip_space(text)) != '{')
         return members;
-    const char *end = text + strlen(text);
     do {
-        text++;
-        CLEANUP(codec_free_json)
-        cJSON *name = cJSON_ParseWithLengthOpts(text, (size_t)(end - text), &text, false);
-        if (!cJSON_IsString(name) || *(text = skip_space(text)) != ':')
+        const char *key = skip_space(text + 1), *key_end = *key == '"' ? skip_string(key) : NULL;
+        if (!key_end || *(text = skip_space(key_end)) != ':')
             return (struct json_members){0};
-        const char *start = skip_space(text + 1);
-        CLEANUP(codec_free_json)
-        cJSON *value = cJSON_ParseWithLengthOpts(start, (size_t)(end - start), &text, false);
-        if (!value)
+        const char *value = skip_space(text + 1);
+        size_t key_length = (size_t)(key_end - key);
+        const char *name = memchr(key, '\\', key_length)
+                               ? json_plain(arena, arena_strndup(arena, key, key_length))
+                               : arena_strndup(arena, key + 1, key_length - 2);
+        if (!name || !(text = skip_value(value)) || text == value)
             return (struct json_members){0};
         *ARENA_APPEND(arena, members.items, members.count) =
-            (struct json_member){arena_strdup(arena, name->valuestring),
-                                 arena_strndup(arena, start, (size_t)(text - start))};
+            (struct json_member){name, arena_strndup(arena, value, (size_t)(text - value))};
     } while (*(text = skip_space(text)) == ',');
     return *text == '}' ? members : (struct json_members){0};
 }
@@ -153,6 +185,17 @@ const char *json_find(struct json_members members, const char *name)
         if (strcmp(members.items[i].name, name) == 0)
             return members.items[i].text;
     return NULL;
+}
+
+bool json_number(const char *text, double *number)
+{
+    char *end;
+
+    if (!text)
+        return false;
+    bool quoted = *text == '"';
+    *number = strtod(text + quoted, &end);
+    return end > text + quoted && *end == (quoted ? '"' : '\0');
 }
 
 const char *json_plain(struct arena *arena, const char *text)

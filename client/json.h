@@ -18,6 +18,7 @@ void json_numbers(cJSON *object, const char *name, struct numbers numbers);
 void json_strings(cJSON *object, const char *name, struct strings strings);
 /* An object that a worker wrote, with its numbers as written; null if the text is not one. */
 cJSON *json_verbatim(const char *text);
+bool json_is_object(const char *text);
 /* Add a new object to an array. */
 cJSON *json_element(cJSON *array);
 
@@ -39,10 +40,12 @@ struct json_members {
 };
 
 /* Split an object without rounding its numbers, as cJSON would. Text that is NULL or not an
- * object has no members. */
+ * object has no members. The values are not checked. */
 struct json_members json_split(struct arena *arena, const char *text);
 /* The text of a member, or NULL. */
 const char *json_find(struct json_members members, const char *name);
+/* Read a number, or a string that holds one, as "NaN" does. */
+bool json_number(const char *text, double *number);
 /* A value for a table: a string without its quotes, and anything else as written. */
 const char *json_plain(struct arena *arena, const char *text);
 /* The same, with a fraction cut to six digits. */

@@ -2,7 +2,6 @@
 #include "client/columns.h"
 #include "client/jobs.h"
 #include "common/cleanup.h"
-#include "common/clock.h"
 #include "proto/report_line.h"
 
 #include <inttypes.h>
@@ -14,10 +13,16 @@ static void print_element(void *printed, const struct job_view *job)
     json_print_element(printed, job_json(job, false));
 }
 
-static void add_row(void *table, const struct job_view *job)
+void job_table_begin(struct table *table)
 {
-    int64_t until = job->ended ? job->ended : clock_wall_ms();
-    bool timed = job->started && job->state != JOB_PENDING && until >= job->started;
+    table_columns(table, "ID NAME USER STATE WORKERS GPUS TIME NOTE");
+}
+
+void job_table_add(void *owner, const struct job_view *job)
+{
+    struct table *table = owner;
+    const char *note = job_note(&table->arena, job);
+    const char *progress = job->state == JOB_RUNNING ? job_progress_text(&table->arena, job) : NULL;
 
     table_cell(table, "%" PRId64, job->id);
     table_text(table, job->name, COLOUR_NONE);
@@ -26,8 +31,9 @@ static void add_row(void *table, const struct job_view *job)
     table_cell(table, "%" PRId64, job->num_workers);
     table_cell(table, "%g%s", (double)(job->gpus * job->num_workers) / WHOLE,
                job->simulated ? " sim" : "");
-    table_text(table, timed ? text_duration(until - job->started).text : NULL, COLOUR_NONE);
-    table_text(table, job->reason, COLOUR_NONE);
+    table_text(table, job->ran_ms > 0 ? text_duration(job->ran_ms).text : NULL, COLOUR_NONE);
+    table_text(table, note && progress ? arena_printf(&table->arena, "%s; %s", note, progress) : note ? note : progress,
+               job->idle_gpus ? COLOUR_YELLOW : COLOUR_NONE);
 }
 
 struct result {
@@ -78,13 +84,11 @@ static int sort_results(struct results *results, const char *metric, bool revers
 
     for (size_t i = 0; i < results->count; i++) {
         struct result *result = &results->items[i];
-        const char *text = json_plain(&results->arena, json_find(result->metrics, metric));
-        char *end;
-        if (!text)
-            continue;
-        double value = strtod(text, &end);
-        result->score = end == text || *end ? NAN : reverse ? -value : value;
-        reported = true;
+        const char *text = json_find(result->metrics, metric);
+        double value;
+        if (json_number(text, &value))
+            result->score = reverse ? -value : value;
+        reported |= text != NULL;
     }
     if (!reported && results->metrics.names.count)
         return error_set(err, EINVAL, "no job of the sweep reported '%s'; they reported %s", metric,
@@ -181,8 +185,8 @@ static int run_list(struct invocation *call, struct error *err)
         json_print_end(printed);
         return 0;
     }
-    table_columns(&table, "ID NAME USER STATE WORKERS GPUS TIME REASON");
-    if (jobs_list(call->pool, which, NULL, add_row, &table, err) < 0)
+    job_table_begin(&table);
+    if (jobs_list(call->pool, which, NULL, job_table_add, &table, err) < 0)
         return error_result(err);
     table_print(&table);
     if (table.cell_count == table.columns && !which.all)

@@ -33,7 +33,6 @@ static int run_logs(struct invocation *call, struct error *err)
     reading.attempt = attempt.given ? attempt.value : all || !job.attempts ? 1 : job.attempts;
     reading.last_attempt = attempt.value;
     reading.narrate = reading.follow || all;
-    reading.remarks_told = job.remarks.count;
     if (!which && job.attempts > 1)
         remark("this is attempt %" PRId64 "; for earlier ones, use --attempt N or --attempt all",
                job.attempts);

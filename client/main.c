@@ -1,106 +1,12 @@
-/* main.c - trainctl's verbs, its help, and its exit status. */
+/* main.c - find the verb, run it, and choose the exit status. */
+#include "client/help.h"
 #include "client/interrupt.h"
 #include "client/pool.h"
 #include "client/print.h"
 #include "client/verb.h"
-#include "common/memory.h"
 
 #include <stdio.h>
 #include <string.h>
-
-/* In the order of --help; HEADING begins a group. */
-#define VERBS(VERB, HEADING)                                                                       \
-    HEADING("Run jobs")                                                                            \
-    VERB(run)                                                                                      \
-    VERB(submit)                                                                                   \
-    VERB(attach)                                                                                   \
-    VERB(exec)                                                                                     \
-    VERB(validate)                                                                                 \
-    HEADING("Look at jobs")                                                                        \
-    VERB(list)                                                                                     \
-    VERB(show)                                                                                     \
-    VERB(why)                                                                                      \
-    VERB(logs)                                                                                     \
-    VERB(metrics)                                                                                  \
-    VERB(wait)                                                                                     \
-    HEADING("Change jobs")                                                                         \
-    VERB(cancel)                                                                                   \
-    VERB(update)                                                                                   \
-    VERB(hold)                                                                                     \
-    VERB(release)                                                                                  \
-    VERB(scale)                                                                                    \
-    VERB(resume)                                                                                   \
-    VERB(rm)                                                                                       \
-    HEADING("The pool")                                                                            \
-    VERB(up)                                                                                       \
-    VERB(down)                                                                                     \
-    VERB(status)                                                                                   \
-    VERB(nodes)                                                                                    \
-    VERB(check)                                                                                    \
-    VERB(drain)                                                                                    \
-    VERB(undrain)                                                                                  \
-    VERB(backup)                                                                                   \
-    HEADING("Access")                                                                              \
-    VERB(token)                                                                                    \
-    VERB(join)                                                                                     \
-    VERB(login)                                                                                    \
-    VERB(logout)                                                                                   \
-    VERB(revoke)
-
-#define DECLARE(name) extern const struct verb verb_##name;
-#define NOTHING(text)
-VERBS(DECLARE, NOTHING)
-
-#define VERB_ROW(name) {.verb = &verb_##name},
-#define HEADING_ROW(text) {.heading = (text)},
-static const struct {
-    const char *heading;
-    const struct verb *verb;
-} rows[] = {VERBS(VERB_ROW, HEADING_ROW)};
-
-static void print_overview(FILE *out)
-{
-    fputs("Usage: trainctl VERB [FLAG...] [OPERAND...]\n", out);
-    for (size_t i = 0; i < COUNT_OF(rows); i++)
-        if (rows[i].verb)
-            fprintf(out, "  %-10s%s\n", rows[i].verb->name, rows[i].verb->summary);
-        else
-            fprintf(out, "\n%s:\n", rows[i].heading);
-    fputs("\nEach verb takes --help. An ID is a job's number, a range such as 3-7, the name of\n"
-          "one of your jobs, or 'last'.\n",
-          out);
-}
-
-static void print_flags(const struct flag *flags)
-{
-    for (const struct flag *flag = flags; flag && flag->name; flag++) {
-        if (!flag->help)
-            continue;
-        int width = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
-        width += printf("--%s %s", flag->name, flag->value ? flag->value : "");
-        printf("%*s %s\n", width < 28 ? 28 - width : 0, "", flag->help);
-    }
-}
-
-static int print_help(const struct verb *verb)
-{
-    printf("Usage: trainctl %s [FLAG...]%s%s\n\n%s.\n\n", verb->name, verb->operands ? " " : "",
-           verb->operands ? verb->operands : "", verb->summary);
-    if (verb->details)
-        printf("%s\n\n", verb->details);
-    print_flags(verb->flags);
-    print_flags(verb->borrowed_flags);
-    print_flags(common_flags);
-    return 0;
-}
-
-static const struct verb *find_verb(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(rows); i++)
-        if (rows[i].verb && strcmp(rows[i].verb->name, name) == 0)
-            return rows[i].verb;
-    return NULL;
-}
 
 static int run_verb(const struct verb *verb, int argc, char **argv)
 {
@@ -111,7 +17,7 @@ static int run_verb(const struct verb *verb, int argc, char **argv)
     if (status < 0) {
         remark("%s; see 'trainctl %s --help'", err.message, verb->name);
     } else {
-        status = flag_value(&call, "help") ? print_help(verb) : verb->run(&call, &err);
+        status = flag_value(&call, "help") ? help_verb(verb) : verb->run(&call, &err);
         if (status < 0)
             remark("%s", err.message);
     }
@@ -140,9 +46,13 @@ static void bring_verb_first(int argc, char **argv)
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
-        print_overview(stderr);
+        help_overview(stderr);
         return EXIT_USAGE;
     }
+    if (strcmp(argv[1], "--complete") == 0)
+        return complete(argc - 2, argv + 2);
+    if (strcmp(argv[1], "--manual") == 0)
+        return help_manual();
     bring_verb_first(argc, argv);
     const char *word = argv[1];
     if (strcmp(word, "--version") == 0)
@@ -150,16 +60,16 @@ static int dispatch(int argc, char **argv)
 
     bool wants_help = !strcmp(word, "help") || !strcmp(word, "--help") || !strcmp(word, "-h");
     if (wants_help && argc == 2) {
-        print_overview(stdout);
+        help_overview(stdout);
         return 0;
     }
     const char *name = wants_help ? argv[2] : word;
-    const struct verb *verb = find_verb(name);
+    const struct verb *verb = verb_find(name);
     if (!verb) {
         remark("unknown verb '%s'; see 'trainctl --help'", name);
         return EXIT_USAGE;
     }
-    return wants_help ? print_help(verb) : run_verb(verb, argc - 2, argv + 2);
+    return wants_help ? help_verb(verb) : run_verb(verb, argc - 2, argv + 2);
 }
 
 int main(int argc, char **argv)

@@ -1,12 +1,14 @@
-/* metrics.c - what a job reported, as a table, JSON or CSV, and in a result file. */
+/* metrics.c - what a job reported, as plots, a table, JSON or CSV, and in a result file. */
 #include "client/columns.h"
 #include "client/jobs.h"
+#include "client/plot.h"
 #include "client/results.h"
 #include "common/cleanup.h"
 #include "common/file.h"
 #include "proto/report_line.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -37,15 +39,15 @@ static void keep_report(void *owner, int64_t attempt, int64_t rank, bool several
 }
 
 static int read_reports(struct pool *pool, const struct job_view *job, struct optional rank,
-                        struct reports *reports, struct error *err)
+                        stream_sink *sink, void *owner, struct error *err)
 {
     CLEANUP(reading_free)
     struct reading reading = {.job = job->id,
                               .stream = STREAM_REPORTS,
                               .attempt = 1,
                               .rank = rank,
-                              .sink = keep_report,
-                              .owner = reports};
+                              .sink = sink,
+                              .owner = owner};
 
     return job->attempts ? reading_run(pool, &reading, err) : 0;
 }
@@ -56,7 +58,7 @@ static cJSON *report_json(const struct report *report)
     CLEANUP(arena_free) struct arena arena = {0};
     struct json_members members = json_split(&arena, report->line);
 
-    if (members.count == 0)
+    if (!json_is_object(report->line))
         return NULL;
     cJSON *object = cJSON_CreateObject();
     json_integer(object, "attempt", report->attempt);
@@ -75,7 +77,7 @@ int result_file_write(struct pool *pool, struct numbers ids, bool sweep, const c
         CLEANUP(reports_free) struct reports reports = {0};
         struct job_view job;
         if (job_show(pool, ids.items[i], &reports.arena, &job, err) < 0 ||
-            read_reports(pool, &job, (struct optional){true, 0}, &reports, err) < 0)
+            read_reports(pool, &job, (struct optional){true, 0}, keep_report, &reports, err) < 0)
             return error_result(err);
         cJSON *object = job_json(&job, true), *array = cJSON_AddArrayToObject(object, "reports");
         for (size_t r = 0; r < reports.count; r++)
@@ -117,10 +119,10 @@ static void add_value(struct grid *grid, struct arena *arena, const char *json)
         table_text(&grid->table, json_brief(arena, json), COLOUR_NONE);
         return;
     }
-    if (json && strchr("-0123456789", *json))
+    if (json && *json != '"' && json_number(json, &(double){0}))
         fputs(json, stdout);
-    else if (json)
-        print_csv_text(json_plain(arena, json));
+    else if ((json = json_plain(arena, json)))
+        print_csv_text(json);
     putchar(++grid->written % grid->table.columns ? ',' : '\n');
 }
 
@@ -179,21 +181,98 @@ static void print_grid(const struct reports *reports, bool csv)
     table_free(&grid.table);
 }
 
+struct curves {
+    struct columns names;
+    struct series *series; /* by the place of its name */
+    size_t count;
+    int64_t reports;
+};
+
+static void curves_free(struct curves *curves)
+{
+    for (size_t i = 0; i < curves->count; i++)
+        series_free(&curves->series[i]);
+    columns_free(&curves->names);
+}
+
+static void add_points(void *owner, int64_t attempt, int64_t rank, bool several_ranks,
+                       const char *bytes, size_t length)
+{
+    (void)attempt, (void)rank, (void)several_ranks;
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct curves *curves = owner;
+    struct json_members members = json_split(&arena, arena_strndup(&arena, bytes, length));
+    struct json_members metrics = json_split(&arena, json_find(members, REPORT_METRICS));
+    double step, value;
+
+    curves->reports++;
+    bool has_step = json_number(json_find(members, REPORT_STEP), &step) && isfinite(step);
+    columns_add(&curves->names, metrics);
+    while (curves->count < curves->names.names.count)
+        (void)ARENA_APPEND(&curves->names.arena, curves->series, curves->count);
+    for (size_t i = 0; i < metrics.count; i++)
+        if (json_number(metrics.items[i].text, &value))
+            series_add(&curves->series[columns_place(&curves->names, metrics.items[i].name)], has_step,
+                       has_step ? step : (double)curves->reports, value);
+}
+
+static int print_plots(struct invocation *call, const struct job_view *job, struct optional rank,
+                       struct error *err)
+{
+    enum {
+        MOST_UNASKED = 8
+    };
+    CLEANUP(curves_free) struct curves curves = {0};
+    struct strings wanted = {call->operands.items + 1, call->operands.count - 1}, others = {0};
+    struct canvas canvas = canvas_of_stdout();
+    size_t drawn = 0;
+
+    if (read_reports(call->pool, job, rank, add_points, &curves, err) < 0)
+        return error_result(err);
+    struct strings names = curves.names.names;
+    if (names.count == 0) {
+        remark("job %" PRId64 " has reported no metric", job->id);
+        return 0;
+    }
+    for (size_t i = 0; i < wanted.count; i++)
+        if (!strings_contain(names, wanted.items[i]))
+            return error_set(err, EINVAL, "job %" PRId64 " has no metric '%s'; it has %s", job->id,
+                             wanted.items[i], strings_text(&call->arena, names, ", "));
+    for (size_t i = 0; i < curves.count; i++) {
+        if (wanted.count ? !strings_contain(wanted, names.items[i]) : !strcmp(names.items[i], REPORT_TOTAL_STEPS))
+            continue;
+        if (!curves.series[i].count || (!wanted.count && drawn == MOST_UNASKED)) {
+            strings_add(&call->arena, &others, names.items[i]);
+            continue;
+        }
+        if (drawn++)
+            putchar('\n');
+        series_plot(&curves.series[i], names.items[i], &canvas);
+    }
+    if (others.count)
+        remark("not plotted: %.500s; name a number to plot it, or use --table",
+               strings_text(&call->arena, others, ", "));
+    return 0;
+}
+
 static int run_metrics(struct invocation *call, struct error *err)
 {
     CLEANUP(reports_free) struct reports reports = {0};
     const char *which = flag_value(call, "rank");
     struct optional rank = {.given = !which || strcmp(which, "all") != 0};
-    bool json = flag_value(call, "json"), csv = flag_value(call, "csv");
+    bool json = flag_value(call, "json"), csv = flag_value(call, "csv"), table = flag_value(call, "table");
     struct job_view job;
     size_t printed = 0;
     int64_t id;
 
-    if (json && csv)
-        return error_set(err, EINVAL, "give --json or --csv, not both");
+    if (json + csv + table + (call->operands.count > 1) > 1)
+        return error_set(err, EINVAL, "give one of --json, --csv, --table, or names to plot");
     if ((rank.given && flag_integer(call, "rank", 0, MAX_WORKERS_IN_JOB - 1, &rank, err) < 0) ||
-        job_select(call, &id, err) < 0 || job_show(call->pool, id, &call->arena, &job, err) < 0 ||
-        read_reports(call->pool, &job, rank, &reports, err) < 0)
+        job_select(call, &id, err) < 0 || job_show(call->pool, id, &call->arena, &job, err) < 0)
+        return error_result(err);
+    if (!json && !csv && !table)
+        return print_plots(call, &job, rank, err);
+    if (read_reports(call->pool, &job, rank, keep_report, &reports, err) < 0)
         return error_result(err);
     if (!json) {
         print_grid(&reports, csv);
@@ -210,16 +289,17 @@ static int run_metrics(struct invocation *call, struct error *err)
 
 const struct verb verb_metrics = {
     .name = "metrics",
-    .operands = "ID",
-    .summary = "Print the values that a job reported, over all its attempts",
+    .operands = "ID [METRIC...]",
+    .summary = "Plot or export the values that a job reported, over all its attempts",
     .flags =
         (const struct flag[]){
             {"rank", 'r', "R", "This rank, or all; by default, rank 0"},
+            {"table", 0, NULL, "Print every report as a row"},
             {"csv", 0, NULL, "Print the result as CSV"},
             JSON_FLAG,
             {0},
         },
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = ANY_NUMBER,
     .run = run_metrics,
 };

@@ -47,6 +47,10 @@ static cJSON *node_json(const struct node_view *node)
         json_numbers(gpu, "jobs", view->jobs);
         cJSON_AddBoolToObject(gpu, "missing", view->missing);
         json_text(gpu, "unusable", view->info.unusable);
+        json_optional(gpu, "use_percent", view->reading.use_percent);
+        json_optional(gpu, "memory_used", view->reading.memory_used);
+        json_optional(gpu, "celsius", view->reading.celsius);
+        json_optional(gpu, "milliwatts", view->reading.milliwatts);
         json_nonzero(gpu, "stuck_pid", view->stuck_pid);
     }
     return object;
@@ -61,6 +65,25 @@ static const char *gpu_trouble(struct arena *arena, const struct gpu_view *gpu)
         return arena_printf(arena, "held by pid %" PRId64 " of job %s, which outlasts SIGKILL",
                             gpu->stuck_pid, numbers_text(arena, gpu->jobs));
     return gpu->info.unusable;
+}
+
+static void add_reading(struct table *table, struct optional reading, int64_t divisor, const char *unit)
+{
+    if (reading.given)
+        table_cell(table, "%" PRId64 "%s", reading.value / divisor, unit);
+    else
+        table_text(table, NULL, COLOUR_NONE);
+}
+
+static struct optional mean_use(const struct node_view *node)
+{
+    int64_t sum = 0, count = 0;
+
+    for (size_t i = 0; i < node->gpu_count; i++) {
+        sum += node->gpus[i].reading.use_percent.value;
+        count += node->gpus[i].reading.use_percent.given;
+    }
+    return (struct optional){count > 0, count ? sum / count : 0};
 }
 
 static void add_node_row(struct table *table, const struct node_view *node)
@@ -82,6 +105,7 @@ static void add_node_row(struct table *table, const struct node_view *node)
                                           : COLOUR_YELLOW);
     table_cell(table, "%zu", node->gpu_count);
     table_cell(table, "%zu", node->state == NODE_READY ? free_gpus : 0);
+    add_reading(table, mean_use(node), 1, "%");
     table_text(table, node->gpu_count ? node->gpus[0].info.model : NULL, COLOUR_NONE);
     table_cell(table, "%g/%g", (double)node->cpus_used / WHOLE, (double)node->cpus / WHOLE);
     table_cell(table, "%s/%s", text_size(node->memory_used).text, text_size(node->memory).text);
@@ -99,6 +123,11 @@ static void add_gpu_rows(struct table *table, const struct node_view *node, bool
         table_text(table, node->name, COLOUR_NONE);
         table_cell(table, "%" PRId64, gpu->info.index);
         table_text(table, gpu->info.model, COLOUR_NONE);
+        add_reading(table, gpu->reading.use_percent, 1, "%");
+        table_cell(table, "%s/%s", gpu->reading.memory_used.given ? text_size(gpu->reading.memory_used.value).text : "-",
+                   gpu->info.memory ? text_size(gpu->info.memory).text : "-");
+        add_reading(table, gpu->reading.celsius, 1, "C");
+        add_reading(table, gpu->reading.milliwatts, 1000, "W");
         table_text(table, numbers_text(&table->arena, gpu->jobs), COLOUR_NONE);
         table_text(table,
                    trouble           ? trouble
@@ -124,8 +153,8 @@ static int run_nodes(struct invocation *call, struct error *err)
         json_print_end(printed);
         return 0;
     }
-    table_columns(&table, "NODE STATE GPUS FREE MODEL CPUS MEMORY WORKERS NOTE");
-    table_columns(&gpus, "NODE GPU MODEL JOBS NOTE");
+    table_columns(&table, "NODE STATE GPUS FREE USE MODEL CPUS MEMORY WORKERS NOTE");
+    table_columns(&gpus, "NODE GPU MODEL USE MEMORY TEMP POWER JOBS NOTE");
     for (size_t i = 0; i < nodes.node_count; i++) {
         add_node_row(&table, &nodes.nodes[i]);
         add_gpu_rows(&gpus, &nodes.nodes[i], flag_value(call, "gpus"));
@@ -142,7 +171,7 @@ const struct verb verb_nodes = {
     .name = "nodes",
     .summary = "List the nodes, and any GPU that cannot be used",
     .flags =
-        (const struct flag[]){{"gpus", 'g', NULL, "List every GPU, with its jobs"}, JSON_FLAG, {0}},
+        (const struct flag[]){{"gpus", 'g', NULL, "List every GPU, with its readings and its jobs"}, JSON_FLAG, {0}},
     .run = run_nodes,
 };
 

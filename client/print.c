@@ -19,6 +19,8 @@ enum {
     NARROWEST_CUT = 6
 };
 
+static bool status_line_shown;
+
 void print_prepare(void)
 {
     /* Otherwise a socket could take the place of a stream that was closed. */
@@ -39,6 +41,7 @@ static void print_safely(FILE *out, const char *prefix, const char *format, va_l
         abort();
     text_append_printable(&line, text, (size_t)length);
     free(text);
+    status_line_clear();
     /* While a job has the terminal, a newline does not return the carriage by itself. */
     bool raw = out == stderr && tcgetattr(STDERR_FILENO, &mode) == 0 && !(mode.c_oflag & OPOST);
     fprintf(out, "%s%s%s\n", prefix, buffer_text(&line), raw ? "\r" : "");
@@ -135,23 +138,82 @@ void table_columns(struct table *table, const char *headings)
         table_column(table, strsep(&rest, " "));
 }
 
-/* 0 if there is no limit. */
-static int terminal_width(void)
+static struct canvas canvas_of(FILE *out)
 {
-    const char *columns = getenv("COLUMNS");
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM"), *columns = getenv("COLUMNS");
     struct winsize size;
     int64_t width;
 
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0)
-        return 0;
-    return columns && text_to_integer(columns, 1, UINT16_MAX, &width) ? (int)width : size.ws_col;
+    if (ioctl(fileno(out), TIOCGWINSZ, &size) < 0)
+        return (struct canvas){.out = out};
+    if (!columns || !text_to_integer(columns, 1, UINT16_MAX, &width))
+        width = size.ws_col;
+    return (struct canvas){out, (int)width, size.ws_row,
+                           !(refusal && *refusal) && terminal && strcmp(terminal, "dumb") != 0};
 }
 
-static bool wants_colour(void)
+struct canvas canvas_of_stdout(void)
 {
-    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-    return isatty(STDOUT_FILENO) && !(refusal && *refusal) && terminal &&
-           strcmp(terminal, "dumb") != 0;
+    return canvas_of(stdout);
+}
+
+static void put_bytes(const struct canvas *canvas, enum colour colour, const char *text,
+                      size_t length, const char *more)
+{
+    if (canvas->coloured && colour != COLOUR_NONE)
+        fprintf(canvas->out, "\033[%dm%.*s%s\033[0m", colour, (int)length, text, more);
+    else
+        fprintf(canvas->out, "%.*s%s", (int)length, text, more);
+}
+
+void canvas_put(const struct canvas *canvas, enum colour colour, const char *text)
+{
+    put_bytes(canvas, colour, text, strlen(text), "");
+}
+
+/* Gives the number of columns used. */
+static int put_cell(const struct canvas *canvas, const struct cell *cell, int room)
+{
+    bool cut = cell->width > room;
+    int width;
+    size_t length = measure(cell->text, room - cut, &width);
+
+    put_bytes(canvas, cell->colour, cell->text, length, cut ? "…" : "");
+    return width + cut;
+}
+
+static void put_safely(const struct canvas *canvas, enum colour colour, const char *text)
+{
+    CLEANUP(table_free) struct table one = {0};
+
+    table_text(&one, text, colour);
+    put_cell(canvas, one.cells, canvas->width > 0 ? canvas->width : one.cells->width);
+}
+
+void canvas_line(const struct canvas *canvas, enum colour colour, const char *text)
+{
+    if (*text)
+        put_safely(canvas, colour, text);
+    fputc('\n', canvas->out);
+}
+
+void status_line_show(const char *text)
+{
+    struct canvas canvas = canvas_of(stderr);
+
+    fflush(stdout);
+    status_line_clear();
+    /* The last column would wrap on some terminals, and then could not be cleared. */
+    canvas.width = (canvas.width > 1 ? canvas.width : 80) - 1;
+    put_safely(&canvas, COLOUR_DIM, text);
+    status_line_shown = true;
+}
+
+void status_line_clear(void)
+{
+    if (status_line_shown)
+        fputs("\r\033[K", stderr);
+    status_line_shown = false;
 }
 
 /* Narrow the widest columns, and then drop the last ones. The first names the row, and stays whole.
@@ -176,37 +238,30 @@ static size_t fit(int *widths, size_t columns, int limit)
     return columns;
 }
 
-static void print_cell(const struct cell *cell, int room, bool last, bool coloured)
-{
-    bool cut = cell->width > room;
-    int width;
-    size_t bytes = measure(cell->text, room - cut, &width);
-
-    coloured &= cell->colour != COLOUR_NONE;
-    if (coloured)
-        printf("\033[%dm", cell->colour);
-    printf("%.*s%s%s", (int)bytes, cell->text, cut ? "…" : "", coloured ? "\033[0m" : "");
-    if (last)
-        putchar('\n');
-    else
-        printf("%*s", room - width - cut + COLUMN_GAP, "");
-}
-
-void table_print(const struct table *table)
+void table_draw(const struct table *table, const struct canvas *canvas)
 {
     CLEANUP(free_pointer) int *widths = xcalloc(table->columns, sizeof *widths);
-    bool coloured = wants_colour();
-    int limit = terminal_width();
 
     for (size_t i = 0; i < table->cell_count; i++)
         if (table->cells[i].width > widths[i % table->columns])
             widths[i % table->columns] = table->cells[i].width;
-    size_t shown = limit ? fit(widths, table->columns, limit) : table->columns;
+    size_t shown = canvas->width ? fit(widths, table->columns, canvas->width) : table->columns;
     for (size_t i = 0; i < table->cell_count; i++) {
         size_t column = i % table->columns;
-        if (column < shown)
-            print_cell(&table->cells[i], widths[column], column + 1 == shown, coloured);
+        if (column >= shown)
+            continue;
+        int used = put_cell(canvas, &table->cells[i], widths[column]);
+        if (column + 1 == shown)
+            fputc('\n', canvas->out);
+        else
+            fprintf(canvas->out, "%*s", widths[column] - used + COLUMN_GAP, "");
     }
+}
+
+void table_print(const struct table *table)
+{
+    struct canvas canvas = canvas_of_stdout();
+    table_draw(table, &canvas);
 }
 
 void table_free(struct table *table)

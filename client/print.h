@@ -5,12 +5,17 @@
 #include "common/text.h"
 #include "config/spec.h"
 
+#include <stdio.h>
+
 enum colour {
     COLOUR_NONE,
     COLOUR_BOLD = 1,
+    COLOUR_DIM = 2,
     COLOUR_RED = 31,
     COLOUR_GREEN = 32,
     COLOUR_YELLOW = 33,
+    COLOUR_BLUE = 34,
+    COLOUR_MAGENTA = 35,
     COLOUR_CYAN = 36
 };
 
@@ -25,6 +30,23 @@ void print_line(const char *format, ...) PRINTF_LIKE(1, 2);
 void print_field(const char *label, const char *value);
 /* Several lines, each behind the indent. */
 void print_indented(const char *indent, const char *text);
+
+/* A line on a terminal's standard error that is redrawn in place, and gives way to other text. */
+void status_line_show(const char *text);
+void status_line_clear(void);
+
+/* Where text is drawn. */
+struct canvas {
+    FILE *out;
+    int width, height; /* 0: no limit */
+    bool coloured;
+};
+
+struct canvas canvas_of_stdout(void);
+/* Trusted text, of any width. */
+void canvas_put(const struct canvas *canvas, enum colour colour, const char *text);
+/* Any text, cut to the width, and the end of the line. */
+void canvas_line(const struct canvas *canvas, enum colour colour, const char *text);
 
 struct cell {
     const char *text;
@@ -47,6 +69,8 @@ void table_columns(struct table *table, const char *headings);
 /* NULL or empty text shows as "-". */
 void table_text(struct table *table, const char *text, enum colour colour);
 void table_cell(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
+void table_draw(const struct table *table, const struct canvas *canvas);
+/* On standard output. */
 void table_print(const struct table *table);
 void table_free(struct table *table);
 

@@ -5,6 +5,7 @@
  */
 #include "client/jobs.h"
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/memory.h"
 
 #include <inttypes.h>
@@ -13,13 +14,19 @@
 
 enum {
     /* A longer line is passed on in pieces of this size, so that memory stays bounded. */
-    LONGEST_LINE = 16 * 1024 * 1024
+    LONGEST_LINE = 16 * 1024 * 1024,
+    STATUS_PERIOD_MS = 1000
 };
+
+/* The job's output has left the cursor within a line, as its own progress bar does. */
+static bool line_is_open;
 
 void print_output(void *owner, int64_t attempt, int64_t rank, bool several_ranks, const char *bytes,
                   size_t length)
 {
     (void)owner, (void)attempt;
+    status_line_clear();
+    line_is_open = length ? bytes[length - 1] != '\n' : line_is_open;
     if (several_ranks)
         printf("[%" PRId64 "] ", rank);
     fwrite(bytes, 1, length, stdout);
@@ -147,8 +154,17 @@ static void end_attempt(struct reading *reading)
 
 static void narrate_state(struct reading *reading, const struct job_view *job)
 {
-    for (; reading->remarks_told < job->remarks.count; reading->remarks_told++)
-        remark("%s", job->remarks.items[reading->remarks_told]);
+    struct arena told = {0};
+    struct strings remarks = {0};
+
+    for (size_t i = 0; i < job->remarks.count; i++) {
+        if (!strings_contain(reading->told_remarks, job->remarks.items[i]))
+            remark("%s", job->remarks.items[i]);
+        strings_add(&told, &remarks, arena_strdup(&told, job->remarks.items[i]));
+    }
+    arena_free(&reading->told);
+    reading->told = told;
+    reading->told_remarks = remarks;
 
     const char *kind = job->state == JOB_PENDING ? job->reason_code : NULL;
     if (kind && strcmp(kind, "starting") == 0)
@@ -215,14 +231,66 @@ static int step(struct pool *pool, struct reading *reading, struct error *err)
     return 0;
 }
 
+static const char *waiting_text(struct arena *arena, const struct explanation *why)
+{
+    int64_t wait_ms = why->estimated_start - clock_wall_ms();
+
+    return arena_printf(arena, "%s%s%s", 
+                        why->position ? arena_printf(arena, "number %" PRId64 " in the queue, ", why->position) : "",
+                        wait_ms > 0 ? arena_printf(arena, "starts in about %s, ", text_duration(wait_ms).text) : "",
+                        why->summary ? why->summary : "waiting");
+}
+
+static int refresh_status(struct pool *pool, struct reading *reading, struct error *err)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct message request = {.type = MSG_WHY, .job_request.job = reading->job}, reply;
+    struct job_view job;
+    const char *text;
+
+    if (job_show(pool, reading->job, &arena, &job, err) < 0)
+        return error_result(err);
+    if (job.state == JOB_PENDING) {
+        if (pool_ask(pool, request, MSG_EXPLANATION, &arena, &reply, err) < 0)
+            return error_result(err);
+        text = waiting_text(&arena, &reply.explanation);
+    } else {
+        const char *progress = job_progress_text(&arena, &job);
+        text = arena_printf(&arena, "%s, %s%s%s  %s", job_state_name(job.state),
+                            text_duration(job.ran_ms / 1000 * 1000).text, progress ? ", " : "",
+                            progress ? progress : "", job_metrics_text(&arena, &job));
+    }
+    free(reading->status);
+    reading->status = xasprintf("job %" PRId64 ": %s", job.id, text);
+    return 0;
+}
+
+/* A job that ends within the first period never has one, and so pays nothing for it. */
+static int show_status(struct pool *pool, struct reading *reading, struct error *err)
+{
+    int64_t now = clock_steady_ms();
+
+    if (now >= reading->status_due) {
+        if (reading->status_due && refresh_status(pool, reading, err) < 0)
+            return error_result(err);
+        reading->status_due = now + STATUS_PERIOD_MS;
+    }
+    if (reading->status && !line_is_open)
+        status_line_show(reading->status);
+    return 0;
+}
+
 int reading_run(struct pool *pool, struct reading *reading, struct error *err)
 {
     int result;
 
     pool->patient |= reading->follow;
-    do
+    do {
         result = step(pool, reading, err);
-    while (result == 0);
+        if (result == 0 && reading->live)
+            result = show_status(pool, reading, err);
+    } while (result == 0);
+    status_line_clear();
     return result < 0 ? result : 0;
 }
 
@@ -231,4 +299,6 @@ void reading_free(struct reading *reading)
     end_attempt(reading);
     free(reading->offsets.items);
     free(reading->told_reason);
+    free(reading->status);
+    arena_free(&reading->told);
 }

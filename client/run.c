@@ -168,6 +168,8 @@ static int follow(struct watch watch, struct error *err)
 
     watch.output.job = ids.items[0];
     watch.output.follow = watch.output.narrate = watch.output.raw = true;
+    watch.output.live = !watch.pty && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO) &&
+                        getenv("TERM") && strcmp(getenv("TERM"), "dumb") != 0;
     watch.output.sink = print_output;
     call->pool->patient = call->pool->interruptible = true;
     do
@@ -210,6 +212,9 @@ static int run_run(struct invocation *call, struct error *err)
     if (check_writable(call, "id-file", err) < 0 || check_writable(call, "result-file", err) < 0 ||
         submit_line(call, POOL_OR_TEMPORARY, &request, &submitted, err) < 0)
         return error_result(err);
+    if (call->pool->temporary && !request.spec.storage)
+        remark("this is a temporary pool; what the job saves is kept in %s",
+               pool_fallback_storage(call->pool, &call->arena));
     append_ids(&lines, submitted.ids);
     if (id_file && file_replace(id_file, lines.data, lines.length, 0644, err) < 0)
         remark("%s", err->message);

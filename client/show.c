@@ -3,7 +3,6 @@
 #include "client/json.h"
 #include "client/results.h"
 #include "common/cleanup.h"
-#include "proto/report_line.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,17 +16,29 @@ static const char *command_text(struct arena *arena, const struct job_view *job)
     return job->script ? job->script : strings_text(arena, words, " ");
 }
 
-static const char *metrics_text(struct arena *arena, const char *report)
+/* 0 for a program that marks no progress. */
+static int64_t marked_ms(struct numbers spent)
 {
-    struct json_members metrics =
-        json_split(arena, json_find(json_split(arena, report), REPORT_METRICS));
-    struct strings pairs = {0};
+    int64_t total = 0;
 
-    for (size_t i = 0; i < metrics.count; i++)
-        strings_add(arena, &pairs,
-                    arena_printf(arena, "%s=%s", metrics.items[i].name,
-                                 json_brief(arena, metrics.items[i].text)));
-    return strings_text(arena, pairs, " ");
+    for (size_t i = 0; i < spent.count && i < ACTIVITY_COUNT; i++)
+        total += spent.items[i];
+    return total;
+}
+
+static const char *time_spent_text(struct arena *arena, const struct job_view *job)
+{
+    struct numbers spent = job->time_ms;
+    struct strings shares = {0};
+
+    if (job->ran_ms <= 0 || spent.count < TIME_KINDS)
+        return NULL;
+    int64_t total = marked_ms(spent) ? marked_ms(spent) + spent.items[TIME_LOST] : job->ran_ms;
+    for (size_t i = 0; i < TIME_KINDS; i++)
+        if (spent.items[i] * 200 >= total)
+            strings_add(arena, &shares, arena_printf(arena, "%.0f%% %s", 100.0 * (double)spent.items[i] / (double)total, time_kinds[i].words));
+    return arena_printf(arena, "%s%s%s", text_duration(job->ran_ms).text, shares.count ? ": " : "",
+                        strings_text(arena, shares, ", "));
 }
 
 static void print_fields(const struct job_view *job, struct arena *arena)
@@ -62,7 +73,11 @@ static void print_fields(const struct job_view *job, struct arena *arena)
     print_field("commit", job->commit);
     print_field("run dir", job->run_dir);
     print_field("checkpoint", job->checkpoint);
-    print_field("metrics", metrics_text(arena, job->report));
+    print_field("metrics", job_metrics_text(arena, job));
+    print_field("progress", job_progress_text(arena, job));
+    print_field("time", time_spent_text(arena, job));
+    if (job->idle_gpus)
+        print_field("idle", text_count(job->idle_gpus, "GPU").text);
     for (size_t i = 0; i < job->remarks.count; i++)
         print_field("remark", job->remarks.items[i]);
 }
@@ -70,15 +85,28 @@ static void print_fields(const struct job_view *job, struct arena *arena)
 static void print_workers(const struct job_view *job)
 {
     CLEANUP(table_free) struct table table = {0};
+    bool marked = false;
 
-    table_columns(&table, "RANK NODE PID GPUS STEPS");
+    for (size_t i = 0; i < job->worker_count; i++)
+        marked |= marked_ms(job->workers[i].spent_ms) > 0;
+    table_columns(&table, "RANK NODE PID GPUS");
+    if (marked)
+        table_columns(&table, "STEPS COMPUTING DATA RANKS CHECKPOINT");
     for (size_t i = 0; i < job->worker_count; i++) {
         const struct worker_view *worker = &job->workers[i];
         table_cell(&table, "%" PRId64, worker->rank);
         table_text(&table, worker->node, COLOUR_NONE);
         table_cell(&table, "%.0" PRId64, worker->pid);
         table_text(&table, numbers_text(&table.arena, worker->gpus), COLOUR_NONE);
-        table_cell(&table, "%.0" PRId64, worker->steps);
+        if (!marked)
+            continue;
+        int64_t total = marked_ms(worker->spent_ms);
+        table_cell(&table, "%" PRId64, worker->steps);
+        for (size_t kind = 0; kind < ACTIVITY_COUNT; kind++)
+            if (total && kind < worker->spent_ms.count)
+                table_cell(&table, "%.0f%%", 100.0 * (double)worker->spent_ms.items[kind] / (double)total);
+            else
+                table_text(&table, NULL, COLOUR_NONE);
     }
     putchar('\n');
     table_print(&table);
@@ -144,6 +172,7 @@ void explanation_print(const struct explanation *explanation, bool json)
         json_text(object, "summary", explanation->summary);
         json_strings(object, "details", explanation->details);
         json_text(object, "advice", explanation->advice);
+        json_nonzero(object, "position", explanation->position);
         json_time(object, "estimated_start", explanation->estimated_start);
         json_print(object);
         return;

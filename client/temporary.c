@@ -101,9 +101,7 @@ void temporary_pool_remove(struct temporary_pool *temporary)
             daemon_await_exit(daemon->directory);
         waitpid(daemon->pid, NULL, 0);
     }
-    if (holds_something(temporary->storage))
-        remark("the run directory is kept in %s", temporary->storage);
-    else if (access(temporary->storage, F_OK) == 0)
+    if (access(temporary->storage, F_OK) == 0 && !holds_something(temporary->storage))
         directory_remove(temporary->storage, &err);
     /* The logs of a pool that did not start are named in the error. */
     if (temporary->started && directory_remove(temporary->home, &err) < 0)

@@ -146,7 +146,7 @@ int torchrun_settings(struct invocation *call, struct strings *settings, struct 
     if (read_nnodes(call, &least, &most, err) < 0)
         return error_result(err);
 
-    if (job_line_needs_pool(call)) {
+    if (nproc && job_line_needs_pool(call)) {
         if (count_devices(call, &nproc, least, &per_node, err) < 0)
             return error_result(err);
         if (!flag_value(call, "gpus-per-worker"))

@@ -1,6 +1,6 @@
 /* verb.h - a verb of trainctl, and the command line that it was given.
  *
- * One struct verb drives parsing and --help. To add a verb, define one and name it in main.c.
+ * One struct verb drives parsing and --help. To add a verb, define one and name it in verbs.c.
  */
 #pragma once
 
@@ -8,6 +8,7 @@
 #include "config/spec.h"
 
 #include <errno.h>
+#include <string.h>
 
 enum {
     EXIT_USAGE = 2,
@@ -59,9 +60,18 @@ struct verb {
     int (*run)(struct invocation *call, struct error *err);
 };
 
+/* A verb, or the heading of those that follow. The list ends with {0}. */
+extern const struct verb_row {
+    const char *heading;
+    const struct verb *verb;
+} verb_rows[];
+const struct verb *verb_find(const char *name);
+
 /* The flags that every verb takes. */
 extern const struct flag common_flags[];
 
+/* The flag that a word such as "--na" or "-n" names, or NULL. */
+const struct flag *flag_find(const struct verb *verb, const char *word, struct error *err);
 int invocation_parse(struct invocation *call, int argc, char **argv, struct error *err);
 /* The last value given, or NULL. */
 const char *flag_value(const struct invocation *call, const char *name);
@@ -83,4 +93,12 @@ static inline int blame_usage(struct error *err)
 static inline void strings_add(struct arena *arena, struct strings *list, const char *text)
 {
     *ARENA_APPEND(arena, list->items, list->count) = text;
+}
+
+static inline bool strings_contain(struct strings list, const char *text)
+{
+    for (size_t i = 0; i < list.count; i++)
+        if (strcmp(list.items[i], text) == 0)
+            return true;
+    return false;
 }

@@ -113,7 +113,7 @@ def test_temporary_pools_keep_what_jobs_saved_and_never_share_it(no_pool):
     for _ in range(2):
         done = no_pool.run(*sh(script))
         assert done.stdout == ""
-        assert "the run directory is kept" in done.stderr
+        assert "what the job saves is kept in" in done.stderr
     assert [len(list(kept.rglob("model"))) for kept in leftovers(no_pool)] == [1, 1]
 
 
