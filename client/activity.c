@@ -30,9 +30,11 @@ static void print_event(const struct event_view *event, bool json)
         json_print(object);
         return;
     }
-    buffer_printf(&line, "%s  %-12s ", time_text(event->time).text, event->kind ? event->kind : "-");
+    buffer_printf(&line, "%s  %-12s ", time_text(event->time).text,
+                  event->kind ? event->kind : "-");
     if (event->job_count > 1)
-        buffer_printf(&line, " jobs %" PRId64 "-%" PRId64, event->job, event->job + event->job_count - 1);
+        buffer_printf(&line, " jobs %" PRId64 "-%" PRId64, event->job,
+                      event->job + event->job_count - 1);
     else if (event->job)
         buffer_printf(&line, " job %" PRId64, event->job);
     if (event->name && event->user)
@@ -52,7 +54,8 @@ static int run_events(struct invocation *call, struct error *err)
     struct optional after = {0};
     struct message reply;
 
-    if (flag_integer(call, "after", 0, INT64_MAX, &after, err) < 0 || pool_open(call, POOL_CONFIGURED, err) < 0)
+    if (flag_integer(call, "after", 0, INT64_MAX, &after, err) < 0 ||
+        pool_open(call, POOL_CONFIGURED, err) < 0)
         return error_result(err);
     call->pool->patient = follow;
     do {
@@ -93,14 +96,17 @@ static int read_since(const char *text, int64_t *since, struct error *err)
     if (end && !*end && day.tm_mday == asked)
         return 0;
     if (duration_parse(text, &ago, err) < 0)
-        return error_set(err, EINVAL, "--since is '%s'; use a time such as 7d, or a date such as 2026-03-01", text);
+        return error_set(err, EINVAL,
+                         "--since is '%s'; use a time such as 7d, or a date such as 2026-03-01",
+                         text);
     *since = clock_wall_ms() - ago;
     return 0;
 }
 
 static int most_first(const void *one, const void *other)
 {
-    int64_t a = ((const struct usage_row *)one)->gpu_ms, b = ((const struct usage_row *)other)->gpu_ms;
+    int64_t a = ((const struct usage_row *)one)->gpu_ms,
+            b = ((const struct usage_row *)other)->gpu_ms;
     return (a < b) - (a > b);
 }
 
@@ -160,7 +166,9 @@ const struct verb verb_usage = {
     .name = "usage",
     .summary = "Show GPU-hours by user and queue",
     .details = "Time is counted in whole days of UTC.",
-    .flags = (const struct flag[]){{"since", 0, "TIME", "7d, say, or a date; by default, 30d"}, JSON_FLAG, {0}},
+    .flags = (const struct flag[]){{"since", 0, "TIME", "7d, say, or a date; by default, 30d"},
+                                   JSON_FLAG,
+                                   {0}},
     .run = run_usage,
 };
 
@@ -169,7 +177,8 @@ static int run_dashboard(struct invocation *call, struct error *err)
     struct message reply;
 
     if (pool_open(call, POOL_CONFIGURED, err) < 0 ||
-        pool_ask(call->pool, (struct message){.type = MSG_DASHBOARD}, MSG_DASHBOARD_LINK, &call->arena, &reply, err) < 0)
+        pool_ask(call->pool, (struct message){.type = MSG_DASHBOARD}, MSG_DASHBOARD_LINK,
+                 &call->arena, &reply, err) < 0)
         return error_result(err);
     if (flag_value(call, "json")) {
         cJSON *object = cJSON_CreateObject();
@@ -179,7 +188,8 @@ static int run_dashboard(struct invocation *call, struct error *err)
         return 0;
     }
     print_line("%s", reply.dashboard.url);
-    remark("the link logs in as you until %s, so keep it to yourself", time_text(reply.dashboard.expires).text);
+    remark("the link logs in as you until %s, so keep it to yourself",
+           time_text(reply.dashboard.expires).text);
     return 0;
 }
 

@@ -64,11 +64,13 @@ static void offer_jobs(struct invocation *call, const char *typed)
     struct message find = {.type = MSG_FIND, .find.selector = "last"}, reply;
     struct error err;
 
-    if (pool_ask(call->pool, find, MSG_FOUND, &call->arena, &reply, &err) < 0 || !reply.found.ids.count)
+    if (pool_ask(call->pool, find, MSG_FOUND, &call->arena, &reply, &err) < 0 ||
+        !reply.found.ids.count)
         return;
     offer(typed, "last", "your latest job");
     int64_t last = reply.found.ids.items[0];
-    struct message list = {.type = MSG_LIST, .list = {true, .after = last > RECENT_JOBS ? last - RECENT_JOBS : 0}};
+    struct message list = {.type = MSG_LIST,
+                           .list = {true, .after = last > RECENT_JOBS ? last - RECENT_JOBS : 0}};
     if (pool_ask(call->pool, list, MSG_JOB_PAGE, &call->arena, &reply, &err) < 0)
         return;
     for (size_t i = 0; i < reply.job_page.job_count && reply.job_page.jobs[i].id <= last; i++) {
@@ -99,7 +101,8 @@ static int offer_values(struct invocation *call, const char *typed, const char *
         offer(typed, "zsh", NULL);
     }
     if (!jobs && !nodes)
-        return strstr(kind, "FILE") || strstr(kind, "PATH") || strstr(kind, "DIR") ? WANTS_FILES : 0;
+        return strstr(kind, "FILE") || strstr(kind, "PATH") || strstr(kind, "DIR") ? WANTS_FILES
+                                                                                   : 0;
     if (pool_open(call, POOL_CONFIGURED, &(struct error){0}) < 0)
         return 0;
     call->pool->deadline_ms = clock_steady_ms() + POOL_LIMIT_MS;
@@ -117,7 +120,8 @@ static int complete_verb(struct invocation *call, int count, char **words)
         const char *word = words[at];
         if (strcmp(word, "--") == 0 || (word[0] != '-' && verb->flags_first))
             return WANTS_FILES;
-        const struct flag *flag = word[0] == '-' && word[1] ? flag_find(verb, word, &(struct error){0}) : NULL;
+        const struct flag *flag =
+            word[0] == '-' && word[1] ? flag_find(verb, word, &(struct error){0}) : NULL;
         operands += word[0] != '-';
         if (!flag || !flag->value || (word[1] == '-' ? strchr(word, '=') != NULL : word[2] != '\0'))
             continue;
@@ -125,11 +129,14 @@ static int complete_verb(struct invocation *call, int count, char **words)
         at += 1 + (strcmp(words[at + 1], "=") == 0 && at + 2 < count);
         if (at == count - 1)
             return offer_values(call, typed, flag->value);
-        *ARENA_APPEND(&call->arena, call->flags, call->flag_count) = (struct given_flag){flag, words[at]};
+        *ARENA_APPEND(&call->arena, call->flags, call->flag_count) =
+            (struct given_flag){flag, words[at]};
     }
     if (typed[0] != '-' && verb->operands) {
         bool repeats = strstr(verb->operands, "ID...") || strncmp(verb->operands, "ID", 2) != 0;
-        return operands < verb->max_operands && (repeats || !operands) ? offer_values(call, typed, verb->operands) : 0;
+        return operands < verb->max_operands && (repeats || !operands)
+                   ? offer_values(call, typed, verb->operands)
+                   : 0;
     }
     offer_flags(call, typed, verb->flags);
     offer_flags(call, typed, verb->borrowed_flags);

@@ -119,6 +119,7 @@ static int read_events(struct pool *pool, struct error *err)
             return explain_bad_handshake(&pool->place, err);
         lost |= event == CHANNEL_DISCONNECTED;
         pool->connected = event == CHANNEL_CONNECTED;
+        pool->reached |= pool->connected;
     }
     return lost;
 }
@@ -164,7 +165,7 @@ static int bear_silence(struct pool *pool, int64_t silent_ms, struct error *err)
     if (!pool->connected && silent_ms >= TICK_MS && place->kind == POOL_PERSONAL) {
         if (!personal_pool_is_meant_to_run(place->home))
             return error_set(err, ENOTCONN, "the pool in '%s' was stopped", place->home);
-        if (!pool->answered && !personal_head_pid(place->home))
+        if (!pool->reached && !personal_head_pid(place->home))
             return error_set(err, ENOTCONN,
                              "the head in '%s' is not running; 'trainctl up' starts it again",
                              place->home);
@@ -201,7 +202,7 @@ static int exchange(struct pool *pool, const struct message *request, struct are
         int result = lost < 0 ? lost : read_reply(pool, request->id, arena, reply, err);
         if (result)
             return result;
-        if (lost && pool->answered && resend_at > now + TICK_MS)
+        if (lost && pool->reached && resend_at > now + TICK_MS)
             resend_at = now + TICK_MS;
     }
 }

@@ -44,7 +44,10 @@ static void roff(const char *text)
     for (bool line_start = true; *text; line_start = *text++ == '\n') {
         if (line_start && strchr(".'", *text))
             fputs("\\&", stdout);
-        const char *escape = *text == '-' ? "\\-" : *text == '\\' ? "\\e" : *text == '\'' ? "\\(aq" : NULL;
+        const char *escape = *text == '-'    ? "\\-"
+                             : *text == '\\' ? "\\e"
+                             : *text == '\'' ? "\\(aq"
+                                             : NULL;
         if (escape)
             fputs(escape, stdout);
         else

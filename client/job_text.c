@@ -60,21 +60,23 @@ const char *job_metrics_text(struct arena *arena, const struct job_view *job)
 
     for (size_t i = 0; i < metrics.count; i++)
         if (strcmp(metrics.items[i].name, REPORT_TOTAL_STEPS) != 0)
-        strings_add(arena, &pairs,
-                    arena_printf(arena, "%s=%s", metrics.items[i].name,
-                                 json_brief(arena, metrics.items[i].text)));
+            strings_add(arena, &pairs,
+                        arena_printf(arena, "%s=%s", metrics.items[i].name,
+                                     json_brief(arena, metrics.items[i].text)));
     return strings_text(arena, pairs, " ");
 }
 
 const char *job_progress_text(struct arena *arena, const struct job_view *job)
 {
-    int64_t left_ms = job->time_left_ms > 1000 ? job->time_left_ms / 1000 * 1000 : job->time_left_ms;
+    int64_t left_ms =
+        job->time_left_ms > 1000 ? job->time_left_ms / 1000 * 1000 : job->time_left_ms;
 
     if (job->total_steps <= 0)
         return job->step ? arena_printf(arena, "step %" PRId64, job->step) : NULL;
-    return arena_printf(arena, "%.0f%% of %s%s", floor(100.0 * (double)job->step / (double)job->total_steps),
-                        text_count(job->total_steps, "step").text,
-                        left_ms > 0 ? arena_printf(arena, ", %s left", text_duration(left_ms).text) : "");
+    return arena_printf(
+        arena, "%.0f%% of %s%s", floor(100.0 * (double)job->step / (double)job->total_steps),
+        text_count(job->total_steps, "step").text,
+        left_ms > 0 ? arena_printf(arena, ", %s left", text_duration(left_ms).text) : "");
 }
 
 const char *job_note(struct arena *arena, const struct job_view *job)

@@ -152,4 +152,3 @@ void job_remark_on_end(const struct job_view *job)
     if (job->hint)
         remark("%s", job->hint);
 }
-

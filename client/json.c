@@ -89,9 +89,13 @@ void json_append(struct buffer *out, cJSON *value)
 {
     CLEANUP(free_pointer) char *text = codec_finish_json(value);
     CLEANUP(buffer_free) struct buffer valid = {0};
+    size_t plain = 0;
 
+    while (text[plain] >= ' ' && text[plain] <= '~')
+        plain++;
+    buffer_append(out, text, plain);
     /* cJSON lets through the controls from U+0080, and any control in verbatim text. */
-    text_append_utf8(&valid, text, strlen(text));
+    text_append_utf8(&valid, text + plain, strlen(text + plain));
     for (const unsigned char *at = (const unsigned char *)buffer_text(&valid); *at; at++)
         if (at[0] == 0xc2 && at[1] < 0xa0)
             buffer_printf(out, "\\u%04x", *++at);

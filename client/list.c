@@ -32,7 +32,10 @@ void job_table_add(void *owner, const struct job_view *job)
     table_cell(table, "%g%s", (double)(job->gpus * job->num_workers) / WHOLE,
                job->simulated ? " sim" : "");
     table_text(table, job->ran_ms > 0 ? text_duration(job->ran_ms).text : NULL, COLOUR_NONE);
-    table_text(table, note && progress ? arena_printf(&table->arena, "%s; %s", note, progress) : note ? note : progress,
+    table_text(table,
+               note && progress ? arena_printf(&table->arena, "%s; %s", note, progress)
+               : note           ? note
+                                : progress,
                job->idle_gpus ? COLOUR_YELLOW : COLOUR_NONE);
 }
 

@@ -212,8 +212,8 @@ static void add_points(void *owner, int64_t attempt, int64_t rank, bool several_
         (void)ARENA_APPEND(&curves->names.arena, curves->series, curves->count);
     for (size_t i = 0; i < metrics.count; i++)
         if (json_number(metrics.items[i].text, &value))
-            series_add(&curves->series[columns_place(&curves->names, metrics.items[i].name)], has_step,
-                       has_step ? step : (double)curves->reports, value);
+            series_add(&curves->series[columns_place(&curves->names, metrics.items[i].name)],
+                       has_step, has_step ? step : (double)curves->reports, value);
 }
 
 static int print_plots(struct invocation *call, const struct job_view *job, struct optional rank,
@@ -239,7 +239,8 @@ static int print_plots(struct invocation *call, const struct job_view *job, stru
             return error_set(err, EINVAL, "job %" PRId64 " has no metric '%s'; it has %s", job->id,
                              wanted.items[i], strings_text(&call->arena, names, ", "));
     for (size_t i = 0; i < curves.count; i++) {
-        if (wanted.count ? !strings_contain(wanted, names.items[i]) : !strcmp(names.items[i], REPORT_TOTAL_STEPS))
+        if (wanted.count ? !strings_contain(wanted, names.items[i])
+                         : !strcmp(names.items[i], REPORT_TOTAL_STEPS))
             continue;
         if (!curves.series[i].count || (!wanted.count && drawn == MOST_UNASKED)) {
             strings_add(&call->arena, &others, names.items[i]);
@@ -260,7 +261,8 @@ static int run_metrics(struct invocation *call, struct error *err)
     CLEANUP(reports_free) struct reports reports = {0};
     const char *which = flag_value(call, "rank");
     struct optional rank = {.given = !which || strcmp(which, "all") != 0};
-    bool json = flag_value(call, "json"), csv = flag_value(call, "csv"), table = flag_value(call, "table");
+    bool json = flag_value(call, "json"), csv = flag_value(call, "csv"),
+         table = flag_value(call, "table");
     struct job_view job;
     size_t printed = 0;
     int64_t id;

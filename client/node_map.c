@@ -36,7 +36,8 @@ static struct mark gpu_mark(const struct node_view *node, const struct gpu_view 
     if (gpu->missing || gpu->stuck_pid || (gpu->info.unusable && !gpu->jobs.count))
         return unusable_mark;
     if (gpu->jobs.count)
-        return (struct mark){use.given ? bar(use.value, 100) : "■", by_job[(uint64_t)gpu->jobs.items[0] % COUNT_OF(by_job)]};
+        return (struct mark){use.given ? bar(use.value, 100) : "■",
+                             by_job[(uint64_t)gpu->jobs.items[0] % COUNT_OF(by_job)]};
     return node->state == NODE_READY ? free_mark : drained_mark;
 }
 
@@ -62,16 +63,21 @@ static struct mark nodes_mark(const struct node_view *nodes, size_t count)
     return busy ? (struct mark){gpus ? bar(held, gpus) : "■", COLOUR_GREEN} : free_mark;
 }
 
-static void add_gpu_cell(struct table *table, const struct node_view *node, const struct gpu_view *gpu)
+static void add_gpu_cell(struct table *table, const struct node_view *node,
+                         const struct gpu_view *gpu)
 {
     struct mark mark = gpu_mark(node, gpu);
-    const char *jobs = !gpu->jobs.count ? "" : arena_printf(&table->arena, "%" PRId64 "%s", gpu->jobs.items[0], gpu->jobs.count > 1 ? "+" : "");
+    const char *jobs = !gpu->jobs.count
+                           ? ""
+                           : arena_printf(&table->arena, "%" PRId64 "%s", gpu->jobs.items[0],
+                                          gpu->jobs.count > 1 ? "+" : "");
 
     table_text(table, arena_printf(&table->arena, "%s%s", mark.symbol, jobs), mark.colour);
 }
 
 /* False if the table would be too wide. */
-static bool draw_lines(struct node_page nodes, const struct canvas *canvas, size_t most_gpus, int name_width)
+static bool draw_lines(struct node_page nodes, const struct canvas *canvas, size_t most_gpus,
+                       int name_width)
 {
     enum {
         GPU_WIDTH = 6,
@@ -85,7 +91,8 @@ static bool draw_lines(struct node_page nodes, const struct canvas *canvas, size
     for (size_t i = 0; i < most_gpus; i++)
         table_column(&table, arena_printf(&table.arena, "%zu", i));
     table_column(&table, "NOTE");
-    for (const struct node_view *node = nodes.nodes; node < nodes.nodes + nodes.node_count; node++) {
+    for (const struct node_view *node = nodes.nodes; node < nodes.nodes + nodes.node_count;
+         node++) {
         table_text(&table, node->name, node->state == NODE_DOWN ? COLOUR_RED : COLOUR_NONE);
         table_cell(&table, "%" PRId64, node->workers);
         for (size_t i = 0; i < most_gpus; i++)
@@ -93,7 +100,11 @@ static bool draw_lines(struct node_page nodes, const struct canvas *canvas, size
                 add_gpu_cell(&table, node, &node->gpus[i]);
             else
                 table_text(&table, " ", COLOUR_NONE);
-        table_text(&table, node->reason ? node->reason : node->gpu_count ? node->gpus[0].info.model : NULL, COLOUR_NONE);
+        table_text(&table,
+                   node->reason      ? node->reason
+                   : node->gpu_count ? node->gpus[0].info.model
+                                     : NULL,
+                   COLOUR_NONE);
     }
     table_draw(&table, canvas);
     return true;
@@ -105,7 +116,8 @@ static void put_name(const struct canvas *canvas, const char *name, int width)
     CLEANUP(buffer_free) struct buffer safe = {0};
 
     text_append_printable(&safe, name, strlen(name));
-    fprintf(canvas->out, "%-*s ", width, buffer_text(&safe) + (safe.length > (size_t)width ? safe.length - (size_t)width : 0));
+    fprintf(canvas->out, "%-*s ", width,
+            buffer_text(&safe) + (safe.length > (size_t)width ? safe.length - (size_t)width : 0));
 }
 
 static void draw_gpus(struct node_page nodes, const struct canvas *canvas, size_t across,
@@ -116,7 +128,8 @@ static void draw_gpus(struct node_page nodes, const struct canvas *canvas, size_
         size_t marks = node->gpu_count ? node->gpu_count : 1;
         put_name(canvas, node->name, name_width);
         for (size_t i = 0; i < marks; i++) {
-            struct mark mark = node->gpu_count ? gpu_mark(node, &node->gpus[i]) : nodes_mark(node, 1);
+            struct mark mark =
+                node->gpu_count ? gpu_mark(node, &node->gpus[i]) : nodes_mark(node, 1);
             canvas_put(canvas, mark.colour, mark.symbol);
         }
         if ((n + 1) % across == 0 || n + 1 == nodes.node_count)
@@ -127,7 +140,8 @@ static void draw_gpus(struct node_page nodes, const struct canvas *canvas, size_
 }
 
 /* Gives how many nodes a character stands for. */
-static size_t draw_nodes(struct node_page nodes, const struct canvas *canvas, size_t rows, int name_width)
+static size_t draw_nodes(struct node_page nodes, const struct canvas *canvas, size_t rows,
+                         int name_width)
 {
     size_t across = canvas->width > name_width + 1 ? (size_t)(canvas->width - name_width - 1) : 1;
     size_t group = (nodes.node_count + across * rows - 1) / (across * rows);
@@ -155,7 +169,8 @@ void node_map_draw(struct node_page nodes, const struct canvas *canvas, int rows
         canvas_line(canvas, COLOUR_NONE, "The pool has no node.");
         return;
     }
-    for (const struct node_view *node = nodes.nodes; node < nodes.nodes + nodes.node_count; node++) {
+    for (const struct node_view *node = nodes.nodes; node < nodes.nodes + nodes.node_count;
+         node++) {
         int length = (int)strnlen(node->name, NAME_WIDTH);
         name_width = length > name_width ? length : name_width;
         most_gpus = node->gpu_count > most_gpus ? node->gpu_count : most_gpus;
@@ -169,7 +184,9 @@ void node_map_draw(struct node_page nodes, const struct canvas *canvas, int rows
         draw_gpus(nodes, canvas, across, marks, name_width);
     } else {
         size_t group = draw_nodes(nodes, canvas, room, name_width);
-        legend = arena_printf(&arena, "each is %s: ▁-█ GPUs held", text_count((int64_t)group, "node").text);
+        legend = arena_printf(&arena, "each is %s: ▁-█ GPUs held",
+                              text_count((int64_t)group, "node").text);
     }
-    canvas_line(canvas, COLOUR_DIM, arena_printf(&arena, "%s  · free  d drained  x down  ! unusable", legend));
+    canvas_line(canvas, COLOUR_DIM,
+                arena_printf(&arena, "%s  · free  d drained  x down  ! unusable", legend));
 }

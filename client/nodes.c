@@ -67,7 +67,8 @@ static const char *gpu_trouble(struct arena *arena, const struct gpu_view *gpu)
     return gpu->info.unusable;
 }
 
-static void add_reading(struct table *table, struct optional reading, int64_t divisor, const char *unit)
+static void add_reading(struct table *table, struct optional reading, int64_t divisor,
+                        const char *unit)
 {
     if (reading.given)
         table_cell(table, "%" PRId64 "%s", reading.value / divisor, unit);
@@ -124,7 +125,9 @@ static void add_gpu_rows(struct table *table, const struct node_view *node, bool
         table_cell(table, "%" PRId64, gpu->info.index);
         table_text(table, gpu->info.model, COLOUR_NONE);
         add_reading(table, gpu->reading.use_percent, 1, "%");
-        table_cell(table, "%s/%s", gpu->reading.memory_used.given ? text_size(gpu->reading.memory_used.value).text : "-",
+        table_cell(table, "%s/%s",
+                   gpu->reading.memory_used.given ? text_size(gpu->reading.memory_used.value).text
+                                                  : "-",
                    gpu->info.memory ? text_size(gpu->info.memory).text : "-");
         add_reading(table, gpu->reading.celsius, 1, "C");
         add_reading(table, gpu->reading.milliwatts, 1000, "W");
@@ -171,7 +174,8 @@ const struct verb verb_nodes = {
     .name = "nodes",
     .summary = "List the nodes, and any GPU that cannot be used",
     .flags =
-        (const struct flag[]){{"gpus", 'g', NULL, "List every GPU, with its readings and its jobs"}, JSON_FLAG, {0}},
+        (const struct flag[]){
+            {"gpus", 'g', NULL, "List every GPU, with its readings and its jobs"}, JSON_FLAG, {0}},
     .run = run_nodes,
 };
 

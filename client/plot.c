@@ -60,7 +60,10 @@ static struct short_text number_text(double value, int digits)
     if (isfinite(value))
         snprintf(out.text, sizeof out.text, "%.*g", digits, value);
     else
-        snprintf(out.text, sizeof out.text, "%s", isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+        snprintf(out.text, sizeof out.text, "%s",
+                 isnan(value) ? "NaN"
+                 : value > 0  ? "Infinity"
+                              : "-Infinity");
     return out;
 }
 
@@ -121,7 +124,8 @@ static void trace(const struct series *series, const struct extent *extent,
     }
 }
 
-static void draw_row(const struct canvas *canvas, const struct dot_column *columns, int cells, int row)
+static void draw_row(const struct canvas *canvas, const struct dot_column *columns, int cells,
+                     int row)
 {
     static const unsigned char dots[2][4] = {{0x01, 0x02, 0x04, 0x40}, {0x08, 0x10, 0x20, 0x80}};
     CLEANUP(buffer_free) struct buffer line = {0};
@@ -156,7 +160,8 @@ static void draw_curve(const struct series *series, const struct extent *extent,
         struct short_text label = number_text(row ? extent->low : extent->high, 4);
         if (strlen(label.text) > LABEL_WIDTH)
             label = number_text(row ? extent->low : extent->high, 2);
-        fprintf(canvas->out, "%*s %s", LABEL_WIDTH, labelled ? label.text : "", labelled ? "┤" : "│");
+        fprintf(canvas->out, "%*s %s", LABEL_WIDTH, labelled ? label.text : "",
+                labelled ? "┤" : "│");
         draw_row(canvas, columns, cells, row);
     }
     fprintf(canvas->out, "%*s └", LABEL_WIDTH, "");
@@ -176,20 +181,25 @@ void series_plot(const struct series *series, const char *name, const struct can
     int cells = width - LABEL_WIDTH - 2;
     bool varies = extent.low < extent.high;
 
-    const char *range = varies ? arena_printf(&arena, ", least %s, greatest %s", number_text(extent.low, 6).text,
-                                              number_text(extent.high, 6).text) : "";
+    const char *range =
+        varies ? arena_printf(&arena, ", least %s, greatest %s", number_text(extent.low, 6).text,
+                              number_text(extent.high, 6).text)
+               : "";
     canvas_line(canvas, COLOUR_BOLD,
-                arena_printf(&arena, "%s: last %s%s (%s)", name, number_text(series->points[series->count - 1].y, 6).text,
-                             range, text_count((int64_t)series->count, "value").text));
+                arena_printf(&arena, "%s: last %s%s (%s)", name,
+                             number_text(series->points[series->count - 1].y, 6).text, range,
+                             text_count((int64_t)series->count, "value").text));
     if (extent.finite && (varies || extent.odd) && cells > 1) {
         draw_curve(series, &extent, canvas, cells);
         const char *left = arena_printf(&arena, "%s %.0f", unit, extent.left);
         canvas_line(canvas, COLOUR_NONE,
                     arena_printf(&arena, "%*s%s%*.0f", LABEL_WIDTH + 2, "", left,
-                                 cells > (int)strlen(left) ? cells - (int)strlen(left) : 0, extent.right));
+                                 cells > (int)strlen(left) ? cells - (int)strlen(left) : 0,
+                                 extent.right));
     }
     if (extent.first_odd)
         canvas_line(canvas, COLOUR_RED,
-                    arena_printf(&arena, "× %s at %s %.0f; %zu in all %s not finite", number_text(extent.first_odd->y, 6).text,
-                                 unit, extent.first_odd->x, extent.odd, extent.odd == 1 ? "is" : "are"));
+                    arena_printf(&arena, "× %s at %s %.0f; %zu in all %s not finite",
+                                 number_text(extent.first_odd->y, 6).text, unit,
+                                 extent.first_odd->x, extent.odd, extent.odd == 1 ? "is" : "are"));
 }

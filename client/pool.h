@@ -36,7 +36,7 @@ struct pool {
     void *context, *monitor;
     struct channel channel;
     int64_t last_id;
-    bool connected, answered, missed;
+    bool connected, reached, answered, missed;
     int bad_handshakes;
 };
 

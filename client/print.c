@@ -140,7 +140,8 @@ void table_columns(struct table *table, const char *headings)
 
 static struct canvas canvas_of(FILE *out)
 {
-    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM"), *columns = getenv("COLUMNS");
+    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM"),
+               *columns = getenv("COLUMNS");
     struct winsize size;
     int64_t width;
 

@@ -7,6 +7,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+enum {
+    WORKERS_SHOWN = 32
+};
+
 static const char *command_text(struct arena *arena, const struct job_view *job)
 {
     struct strings words = {0};
@@ -36,7 +40,10 @@ static const char *time_spent_text(struct arena *arena, const struct job_view *j
     int64_t total = marked_ms(spent) ? marked_ms(spent) + spent.items[TIME_LOST] : job->ran_ms;
     for (size_t i = 0; i < TIME_KINDS; i++)
         if (spent.items[i] * 200 >= total)
-            strings_add(arena, &shares, arena_printf(arena, "%.0f%% %s", 100.0 * (double)spent.items[i] / (double)total, time_kinds[i].words));
+            strings_add(arena, &shares,
+                        arena_printf(arena, "%.0f%% %s",
+                                     100.0 * (double)spent.items[i] / (double)total,
+                                     time_kinds[i].words));
     return arena_printf(arena, "%s%s%s", text_duration(job->ran_ms).text, shares.count ? ": " : "",
                         strings_text(arena, shares, ", "));
 }
@@ -85,6 +92,9 @@ static void print_fields(const struct job_view *job, struct arena *arena)
 static void print_workers(const struct job_view *job)
 {
     CLEANUP(table_free) struct table table = {0};
+    /* On a terminal, thousands of rows would push the rest out of sight. */
+    size_t shown = isatty(STDOUT_FILENO) && job->worker_count > WORKERS_SHOWN ? WORKERS_SHOWN
+                                                                              : job->worker_count;
     bool marked = false;
 
     for (size_t i = 0; i < job->worker_count; i++)
@@ -92,7 +102,7 @@ static void print_workers(const struct job_view *job)
     table_columns(&table, "RANK NODE PID GPUS");
     if (marked)
         table_columns(&table, "STEPS COMPUTING DATA RANKS CHECKPOINT");
-    for (size_t i = 0; i < job->worker_count; i++) {
+    for (size_t i = 0; i < shown; i++) {
         const struct worker_view *worker = &job->workers[i];
         table_cell(&table, "%" PRId64, worker->rank);
         table_text(&table, worker->node, COLOUR_NONE);
@@ -104,12 +114,15 @@ static void print_workers(const struct job_view *job)
         table_cell(&table, "%" PRId64, worker->steps);
         for (size_t kind = 0; kind < ACTIVITY_COUNT; kind++)
             if (total && kind < worker->spent_ms.count)
-                table_cell(&table, "%.0f%%", 100.0 * (double)worker->spent_ms.items[kind] / (double)total);
+                table_cell(&table, "%.0f%%",
+                           100.0 * (double)worker->spent_ms.items[kind] / (double)total);
             else
                 table_text(&table, NULL, COLOUR_NONE);
     }
     putchar('\n');
     table_print(&table);
+    if (shown < job->worker_count)
+        print_line("and %zu more, which are listed in a pipe", job->worker_count - shown);
 }
 
 static void print_history(const struct job_view *job)
@@ -172,7 +185,6 @@ void explanation_print(const struct explanation *explanation, bool json)
         json_text(object, "summary", explanation->summary);
         json_strings(object, "details", explanation->details);
         json_text(object, "advice", explanation->advice);
-        json_nonzero(object, "position", explanation->position);
         json_time(object, "estimated_start", explanation->estimated_start);
         json_print(object);
         return;

@@ -54,7 +54,8 @@ static int look(struct pool *pool, size_t wanted, struct snapshot *seen, struct 
 {
     struct message request = {.type = MSG_LIST}, reply;
 
-    if (pool_ask(pool, (struct message){.type = MSG_POOL}, MSG_POOL_VIEW, &seen->arena, &reply, err) < 0 ||
+    if (pool_ask(pool, (struct message){.type = MSG_POOL}, MSG_POOL_VIEW, &seen->arena, &reply,
+                 err) < 0 ||
         pool_nodes(pool, &seen->arena, &seen->nodes, err) < 0)
         return error_result(err);
     seen->pool = reply.pool_view;
@@ -66,11 +67,13 @@ static int look(struct pool *pool, size_t wanted, struct snapshot *seen, struct 
             const struct job_view *job = &reply.job_page.jobs[i];
             struct job_list *list = job->state == JOB_PENDING ? &seen->pending : &seen->running;
             *ARENA_APPEND(&seen->arena, list->items, list->count) = job;
-            started += job->state != JOB_PENDING || (job->reason_code && !strcmp(job->reason_code, "starting"));
+            started += job->state != JOB_PENDING ||
+                       (job->reason_code && !strcmp(job->reason_code, "starting"));
             request.list.after = job->id;
         }
         seen->whole = !reply.job_page.more;
-    } while (!seen->whole && (started < seen->pool.jobs_running || seen->running.count + seen->pending.count < wanted));
+    } while (!seen->whole && (started < seen->pool.jobs_running ||
+                              seen->running.count + seen->pending.count < wanted));
     return 0;
 }
 
@@ -89,9 +92,12 @@ static void draw_heading(const struct top *top, const struct canvas *canvas)
 
     canvas_line(canvas, COLOUR_BOLD,
                 arena_printf(&arena,
-                             "%s: %" PRId64 "/%" PRId64 " %snodes, %" PRId64 "/%" PRId64 " GPUs, %" PRId64 " running, %" PRId64 " pending",
-                             pool->name ? pool->name : "pool", pool->nodes_ready, pool->nodes, 
-                             !pool->nodes_simulated ? "" : pool->nodes_simulated == pool->nodes ? "simulated " : "partly simulated ",
+                             "%s: %" PRId64 "/%" PRId64 " %snodes, %" PRId64 "/%" PRId64
+                             " GPUs, %" PRId64 " running, %" PRId64 " pending",
+                             pool->name ? pool->name : "pool", pool->nodes_ready, pool->nodes,
+                             !pool->nodes_simulated                 ? ""
+                             : pool->nodes_simulated == pool->nodes ? "simulated "
+                                                                    : "partly simulated ",
                              pool->gpus_used, pool->gpus, pool->jobs_running, pool->jobs_pending));
     canvas_line(canvas, COLOUR_RED, trouble ? trouble : "");
 }
@@ -107,14 +113,21 @@ static void draw_jobs(struct top *top, const struct canvas *canvas, int rows, bo
         top->first_job = total > top->job_rows ? total - top->job_rows : 0;
     job_table_begin(&table);
     for (size_t at = top->first_job; at < listed && shown < top->job_rows; at++, shown++)
-        job_table_add(&table, at < seen->running.count ? seen->running.items[at] : seen->pending.items[at - seen->running.count]);
+        job_table_add(&table, at < seen->running.count
+                                  ? seen->running.items[at]
+                                  : seen->pending.items[at - seen->running.count]);
     if (total)
         table_draw(&table, canvas);
     else
         canvas_line(canvas, COLOUR_NONE, "No job is waiting or running.");
-    const char *place = shown < total ? arena_printf(&table.arena, "jobs %zu-%zu of %zu%s", top->first_job + 1, top->first_job + shown, total, interactive ? "; arrows and space scroll; " : "") : "";
+    const char *place = shown < total
+                            ? arena_printf(&table.arena, "jobs %zu-%zu of %zu%s",
+                                           top->first_job + 1, top->first_job + shown, total,
+                                           interactive ? "; arrows and space scroll; " : "")
+                            : "";
     if (*place || interactive)
-        canvas_line(canvas, COLOUR_DIM, arena_printf(&table.arena, "%s%s", place, interactive ? "q quits" : ""));
+        canvas_line(canvas, COLOUR_DIM,
+                    arena_printf(&table.arena, "%s%s", place, interactive ? "q quits" : ""));
 }
 
 static struct canvas screen(void)
@@ -194,7 +207,8 @@ static void give_screen_back(const struct top *top)
     tcsetattr(STDIN_FILENO, TCSADRAIN, &top->before);
 }
 
-/* False to quit. Only the last byte of an arrow's sequence, or the digit of a page key's, counts. */
+/* False to quit. Only the last byte of an arrow's sequence, or the digit of a page key's, counts.
+ */
 static bool take_keys(struct top *top)
 {
     char keys[64];
@@ -221,7 +235,8 @@ static void watch(struct top *top)
 {
     struct canvas drawn = {0};
 
-    for (int64_t due = clock_steady_ms() + PERIOD_MS; top->trouble.code != EINTR && !interrupt_take();) {
+    for (int64_t due = clock_steady_ms() + PERIOD_MS;
+         top->trouble.code != EINTR && !interrupt_take();) {
         struct canvas now = screen();
         if (now.width != drawn.width || now.height != drawn.height)
             draw(top, true);
@@ -234,7 +249,8 @@ static void watch(struct top *top)
             drawn.width = 0;
         }
         const struct snapshot *seen = &top->seen;
-        bool beyond = !seen->whole && !top->trouble.code && top->first_job + top->job_rows > seen->running.count + seen->pending.count;
+        bool beyond = !seen->whole && !top->trouble.code &&
+                      top->first_job + top->job_rows > seen->running.count + seen->pending.count;
         int64_t began = clock_steady_ms();
         if (began < due && !beyond)
             continue;

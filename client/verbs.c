@@ -17,11 +17,11 @@
     VERB(why)                                                                                      \
     VERB(logs)                                                                                     \
     VERB(metrics)                                                                                  \
-    VERB(wait) \
- VERB(top) \
- VERB(dashboard) \
- VERB(events) \
- VERB(usage)                                                                                     \
+    VERB(wait)                                                                                     \
+    VERB(top)                                                                                      \
+    VERB(dashboard)                                                                                \
+    VERB(events)                                                                                   \
+    VERB(usage)                                                                                    \
     HEADING("Change jobs")                                                                         \
     VERB(cancel)                                                                                   \
     VERB(update)                                                                                   \
@@ -44,9 +44,9 @@
     VERB(join)                                                                                     \
     VERB(login)                                                                                    \
     VERB(logout)                                                                                   \
-    VERB(revoke) \
- HEADING("The shell") \
- VERB(completion)
+    VERB(revoke)                                                                                   \
+    HEADING("The shell")                                                                           \
+    VERB(completion)
 
 #define DECLARE(name) extern const struct verb verb_##name;
 #define NOTHING(text)

@@ -7,8 +7,9 @@ import select
 import struct
 import termios
 
-from pool import PATIENCE, wait_until
+from pool import BUILD, PATIENCE, wait_until
 
+LOADER_WORKER = BUILD / "tests" / "cli" / "loader-worker"
 # A shell command that waits until the test makes the file "go" in the job's directory.
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 

@@ -6,10 +6,8 @@ import signal
 import subprocess
 
 import pytest
-from cli_support import UNTIL_GO, read_until, report, sh
-from pool import BUILD, PATIENCE, is_alive, kill, wait_until
-
-LOADER_WORKER = BUILD / "tests" / "cli" / "loader-worker"
+from cli_support import LOADER_WORKER, UNTIL_GO, read_until, report, sh
+from pool import PATIENCE, is_alive, kill, wait_until
 
 
 @pytest.mark.parametrize(("script", "status"), [("true", 0), ("exit 3", 3), ("kill -SEGV $$", 139)])

@@ -74,7 +74,13 @@ def test_tables_fit_the_terminal_and_respect_no_color(pool):
 def test_users_text_cannot_steer_the_terminal(pool):
     script = report('{"\\\\u001b[2J": "\u009b1m"}') + "echo \x1b]0;title\x07; exit 1"
     pool.run(*sh(script), status=1)
-    for words in (["show"], ["why"], ["metrics"], ["metrics", "--csv"], ["show", "--json"]):
+    for words in (
+        ["show"],
+        ["why"],
+        ["metrics", "--table"],
+        ["metrics", "--csv"],
+        ["show", "--json"],
+    ):
         assert not set("\x1b\x07\x9b") & set(pool.ctl(*words, 1).stdout)
     assert "\\x1b]0;title" in pool.ctl("show", 1).stdout
     assert pool.show(1)["metrics"] == {"\x1b[2J": "\x9b1m"}
@@ -169,4 +175,4 @@ def test_metrics_as_csv_keep_text_from_becoming_a_formula(reported):
         ["1", "1", "1700000000000", "1", "-0.5", "1", "", ""],
         ["1", "1", "1700000000000", "2", "NaN", "", "'=1+1, or so", "9007199254740993"],
     ]
-    assert re.search(r"STEP +loss.*\n.* 1 +-0.5", reported.ctl("metrics", 1).stdout)
+    assert re.search(r"STEP +loss.*\n.* 1 +-0.5", reported.ctl("metrics", 1, "--table").stdout)
