@@ -69,9 +69,11 @@ class Machine:
         mounts |= {path: path for path in {sys.prefix, sys.base_prefix} - {"/usr"}}
         mounts |= {path: path for path in Path("/usr/share/datasets").glob("fashion-mnist")}
         # The container sees cgroup v2 alone, as on a current distribution, whatever we run on.
-        enter = 'echo $$ >"$0/cgroup.procs"; exec unshare -m -C -p -f --mount-proc "$@"'
-        mount = 'mount -t tmpfs none /run; mount -t cgroup2 none /sys/fs/cgroup; exec "$@"'
-        command = ["sh", "-ec", enter, cgroup, "sh", "-ec", mount, "sh", "systemd-nspawn"]
+        enter = 'echo $$ >"$0/cgroup.procs"; exec unshare --cgroup "$@"'
+        mount = "mount -t tmpfs none /run; mount -t tmpfs none /sys/fs/cgroup;"
+        mount += 'mount -t cgroup2 none /sys/fs/cgroup; exec "$@"'
+        command = ["unshare", "--pid", "--fork", "--mount-proc"]
+        command += ["sh", "-ec", enter, cgroup, "sh", "-ec", mount, "sh", "systemd-nspawn"]
         command += ["--boot", "--register=no", "--keep-unit", "--console=pipe", "--private-network"]
         command += ["--link-journal=no", "--resolv-conf=off", "--system-call-filter=bpf"]
         command += [f"--machine={self.name}", f"--directory={self.root}"]
