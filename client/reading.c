@@ -236,8 +236,11 @@ static const char *waiting_text(struct arena *arena, const struct explanation *w
     int64_t wait_ms = why->estimated_start - clock_wall_ms();
     const char *start =
         wait_ms > 0 ? arena_printf(arena, "starts in about %s, ", text_duration(wait_ms).text) : "";
+    const char *place =
+        why->position ? arena_printf(arena, "number %" PRId64 " in the queue, ", why->position)
+                      : "";
 
-    return arena_printf(arena, "%s%s", start, why->summary ? why->summary : "waiting");
+    return arena_printf(arena, "%s%s%s", place, start, why->summary ? why->summary : "waiting");
 }
 
 static int refresh_status(struct pool *pool, struct reading *reading, struct error *err)

@@ -185,6 +185,7 @@ void explanation_print(const struct explanation *explanation, bool json)
         json_text(object, "summary", explanation->summary);
         json_strings(object, "details", explanation->details);
         json_text(object, "advice", explanation->advice);
+        json_nonzero(object, "position", explanation->position);
         json_time(object, "estimated_start", explanation->estimated_start);
         json_print(object);
         return;

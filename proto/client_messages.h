@@ -26,6 +26,7 @@ struct explanation {
     struct strings details;
     const char *advice;
     int64_t estimated_start; /* wall clock, in milliseconds; 0 if none can be had */
+    int64_t position;        /* among the jobs that wait for its nodes, from 1; 0 if not in line */
 };
 
 struct submitted {

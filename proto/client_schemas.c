@@ -6,7 +6,8 @@ SCHEMA(submit, REQUIRED(uid), OBJECT(spec, job_spec), FIELD(fallback_storage),
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct explanation
-SCHEMA(explanation, FIELD(summary), FIELD(details), FIELD(advice), FIELD(estimated_start));
+SCHEMA(explanation, FIELD(summary), FIELD(details), FIELD(advice), FIELD(estimated_start),
+       FIELD(position));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct submitted

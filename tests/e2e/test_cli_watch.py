@@ -105,6 +105,15 @@ def test_run_shows_progress_on_a_terminal_and_nothing_of_it_in_a_pipe(pool):
     assert "\x1b" not in remarks and "%" not in remarks
 
 
+def test_run_shows_its_place_in_the_queue_on_a_terminal(pool):
+    pool.wait_running(pool.submit("-n", 8, "--", "sleep", 600))
+    ahead = pool.submit("--", "true")
+    with Terminal(pool, "run", "--", "true") as terminal:
+        terminal.expect("number 2 in the queue")
+        pool.ctl("cancel", ahead)
+        assert pool.json("why", "last")["position"] == 1
+
+
 def test_show_gives_progress_and_where_the_time_went(pool):
     script = f"echo attempt $TRAIND_ATTEMPT; {UNTIL_GO}; exit 1"
     job = pool.submit("--max-failures", 1, *sh(report('{"total_steps": 4}', step=1) + script))

@@ -105,7 +105,8 @@ static void add_detail(struct explanation *explanation, struct arena *arena, con
 static void take_reason(const struct head *head, const struct wait_reason *reason,
                         struct arena *arena, struct explanation *explanation)
 {
-    *explanation = (struct explanation){.summary = reason->summary, .advice = reason->advice};
+    *explanation = (struct explanation){
+        .summary = reason->summary, .advice = reason->advice, .position = reason->position};
     for (size_t i = 0; i < reason->details.count; i++)
         add_detail(explanation, arena, reason->details.items[i]);
     if (reason->starts_in_ms.given)

@@ -186,6 +186,7 @@ void scheduler_explain(struct scheduler *scheduler, struct scheduler_job *job, i
     detail_nodes(scheduler, needs_of(job), arena, reason);
     ahead_find(scheduler, job, &ahead);
     detail_ahead(job, &ahead, arena, reason);
+    reason->position = (int64_t)ahead.count + 1;
 
     int64_t start = start_estimate(scheduler, job, &ahead);
     if (start != NEVER && start > now)

@@ -119,6 +119,7 @@ struct wait_reason {
     struct strings details; /* what each node lacks, and who is ahead */
     const char *advice;     /* the smallest change that would start it now */
     struct optional starts_in_ms;
+    int64_t position; /* among the jobs that wait for its nodes, from 1 */
 };
 
 /* Without `in_full` it is cheap enough to call for each of thousands of jobs in a list. */
