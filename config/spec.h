@@ -123,8 +123,9 @@ struct job_spec {
     struct numbers after;
     struct sweep_axis *sweep; /* one job per combination; the last axis varies fastest */
     size_t sweep_count;
-    int64_t max_parallel; /* of a sweep's jobs; 0: no limit */
-    bool pty;             /* its one worker runs on a terminal; set by `run --pty`, not by a key */
+    struct optional umask; /* the submitter's; not a key */
+    int64_t max_parallel;  /* of a sweep's jobs; 0: no limit */
+    bool pty;              /* its one worker runs on a terminal; set by `run --pty`, not by a key */
 };
 
 /* How two GPUs of a node are joined, worst first. N bonded NVLinks are LINK_NVLINK + N - 1. */

@@ -112,6 +112,7 @@ struct hello {
 
 struct welcome {
     int64_t heartbeat_ms;
+    const char *address; /* the node's, if the head's cluster file gives one */
 };
 
 struct worker_plan {

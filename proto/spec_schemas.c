@@ -25,5 +25,5 @@ STRICT_SCHEMA(job_spec, FIELD(name), FIELD(script), FIELD(argv), FIELD(workdir),
               OBJECT(checkpoint, checkpoint_spec), FIELD(gpu_ids), FIELD(grace_period_ms),
               FIELD(time_limit_ms), FIELD(on_time_limit), FIELD(output), FIELD(queue),
               FIELD(priority), FIELD(preemptible), FIELD(node_labels), FIELD(preload), FIELD(after),
-              ARRAY(sweep, sweep_count, sweep_axis), FIELD(max_parallel), FIELD(pty));
+              ARRAY(sweep, sweep_count, sweep_axis), FIELD(max_parallel), FIELD(pty), FIELD(umask));
 #undef CODEC_TYPE

@@ -129,6 +129,9 @@ int64_t heartbeat_ms(const struct head *head);
 /* It is connected, and has not missed a heartbeat. */
 bool node_is_heard(const struct head *head, const struct node *node);
 void node_hear(struct head *head, struct node *node);
+/* NULL if the cluster file does not list it. */
+const struct node_spec *node_entry(const struct head *head, const struct node *node);
+void node_welcome(struct head *head, const struct node *node);
 struct node *node_add(struct head *head, const char *name);
 /* Open or close it to new workers, as its state asks. */
 void node_settle(struct head *head, struct node *node);

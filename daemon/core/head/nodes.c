@@ -28,6 +28,23 @@ void node_hear(struct head *head, struct node *node)
     node->heard_at = head->now.steady;
 }
 
+const struct node_spec *node_entry(const struct head *head, const struct node *node)
+{
+    for (size_t i = 0; i < head->cluster->node_count; i++)
+        if (strcmp(head->cluster->nodes[i].name, node->name) == 0)
+            return &head->cluster->nodes[i];
+    return NULL;
+}
+
+void node_welcome(struct head *head, const struct node *node)
+{
+    const struct node_spec *entry = node_entry(head, node);
+    const char *address = entry ? arena_strdup(&head->effects_arena, entry->address) : NULL;
+
+    order_node(head, node->name, MSG_WELCOME)->message.welcome =
+        (struct welcome){heartbeat_ms(head), address};
+}
+
 struct node *node_add(struct head *head, const char *name)
 {
     struct node *node = xcalloc(1, sizeof *node);

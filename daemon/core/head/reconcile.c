@@ -163,7 +163,7 @@ static int take_hello(struct head *head, const struct head_event *event, struct 
     node->down = node->forgotten = false;
     node->local = event->local;
     describe_anew(head, node, &hello->node);
-    order_node(head, node->name, MSG_WELCOME)->message.welcome.heartbeat_ms = heartbeat_ms(head);
+    node_welcome(head, node);
     reconcile(head, node, hello);
     node_settle(head, node);
     return 0;

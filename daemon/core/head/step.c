@@ -136,8 +136,7 @@ static void configure(struct head *head, const struct cluster_spec *cluster)
         if (!node->connected)
             continue;
         node->heard_at = head->now.steady;
-        order_node(head, node->name, MSG_WELCOME)->message.welcome.heartbeat_ms =
-            heartbeat_ms(head);
+        node_welcome(head, node);
     }
 }
 

@@ -153,6 +153,7 @@ void view_node(const struct head *head, const struct node *node, struct arena *a
                struct node_view *view)
 {
     const struct node_info *info = &node->info;
+    const struct node_spec *entry = node_entry(head, node);
 
     *view = (struct node_view){
         .name = node->name,
@@ -166,9 +167,8 @@ void view_node(const struct head *head, const struct node *node, struct arena *a
         .cpus = info->cpus,
         .memory = info->memory,
     };
-    for (size_t i = 0; i < head->cluster->node_count; i++)
-        if (strcmp(head->cluster->nodes[i].name, node->name) == 0)
-            view->labels = head->cluster->nodes[i].labels;
+    if (entry)
+        view->labels = entry->labels;
     for (size_t i = 0; i < info->gpu_count; i++)
         *ARENA_APPEND(arena, view->gpus, view->gpu_count) = (struct gpu_view){
             .info = info->gpus[i],

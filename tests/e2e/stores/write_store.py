@@ -18,10 +18,28 @@ echo '{"round":1,"step":5,"metrics":{"loss":0.25},"checkpoint":"saved"}' >>"$TRA
 echo "attempt $TRAIND_ATTEMPT"
 exit 3
 """
-FIELDS = (
-    "id name user state reason reason_code exit_code attempts failures queue sweep submitted "
-    "started ended run_dir checkpoint checkpoints cause metrics history"
-).split()
+FIELDS = [
+    "id",
+    "name",
+    "user",
+    "state",
+    "reason",
+    "reason_code",
+    "exit_code",
+    "attempts",
+    "failures",
+    "queue",
+    "sweep",
+    "submitted",
+    "started",
+    "ended",
+    "run_dir",
+    "checkpoint",
+    "checkpoints",
+    "cause",
+    "metrics",
+    "history",
+]
 
 
 def fill(pool):
