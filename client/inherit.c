@@ -1,4 +1,4 @@
-/* inherit.c - which of the submitter's variables a job gets. */
+/* inherit.c - what a job gets from its submitter: most variables, and the umask. */
 #include "client/job_line.h"
 #include "common/memory.h"
 #include "config/config.h"
@@ -7,6 +7,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* These describe the submitter's own place in another job, and would mislead a framework. */
@@ -62,4 +63,8 @@ void inherit_environment(struct job_spec *job, struct arena *arena)
     for (size_t i = 0; i < job->env.count; i++)
         strings_add(arena, &env, job->env.items[i]);
     job->env = env;
+
+    mode_t mask = umask(0);
+    umask(mask);
+    job->umask = (struct optional){true, mask};
 }
