@@ -175,7 +175,7 @@ struct json_members json_split(struct arena *arena, const char *text)
         const char *name = memchr(key, '\\', key_length)
                                ? json_plain(arena, arena_strndup(arena, key, key_length))
                                : arena_strndup(arena, key + 1, key_length - 2);
-        if (!name || !(text = skip_value(value)) || text == value)
+        if (!(text = skip_value(value)) || text == value)
             return (struct json_members){0};
         *ARENA_APPEND(arena, members.items, members.count) =
             (struct json_member){name, arena_strndup(arena, value, (size_t)(text - value))};
@@ -207,7 +207,7 @@ const char *json_plain(struct arena *arena, const char *text)
     if (!text || *text != '"')
         return text;
     CLEANUP(codec_free_json) cJSON *string = cJSON_Parse(text);
-    return arena_strdup(arena, cJSON_GetStringValue(string));
+    return string ? arena_strdup(arena, cJSON_GetStringValue(string)) : text;
 }
 
 const char *json_brief(struct arena *arena, const char *text)
