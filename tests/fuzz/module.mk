@@ -1,9 +1,10 @@
-# `make fuzz` runs each fuzz_NAME.c for FUZZ_SECONDS, from seeds/NAME and from what earlier runs
-# found. `make fuzz FUZZ_TARGETS=job` runs one. A failing input is left in $(BUILD)/fuzz/found/.
+# `make fuzz` runs each fuzz_NAME.c from seeds/NAME and from what earlier runs found: briefly and
+# seeded, or at random for FUZZ_SECONDS. `make fuzz FUZZ_TARGETS=job` runs one. A failing input is
+# left in $(BUILD)/fuzz/found/.
 
 PACKAGES += clang libclang-rt-dev
 
-FUZZ_SECONDS ?= 1
+FUZZ_LIMIT := $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-seed=1 -runs=3000)
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
 .PHONY: fuzz
@@ -22,6 +23,6 @@ $(BUILD)/fuzz_%: $(call objects,tests/fuzz/fuzz_%.c tests/fuzz/fuzz.c) $(WORKER_
 
 fuzz-%: $(BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$* $(BUILD)/found
-	@$< -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=$(BUILD)/found/$*- \
+	@$< $(FUZZ_LIMIT) -timeout=60 -artifact_prefix=$(BUILD)/found/$*- \
 		$(BUILD)/corpus/$* tests/fuzz/seeds/$* 2>$<.log || { tail -n 60 $<.log; false; }
 	@echo "$*: $$(tail -n 1 $<.log)"
