@@ -1,5 +1,6 @@
 /* obstacles.c - the fewest running jobs, in an order of preference, whose room a job needs. */
 #include "common/memory.h"
+#include "daemon/core/scheduler/heap.h"
 #include "daemon/core/scheduler/pass.h"
 
 bool grant_is_in_scope(const struct grant *grant, struct scope *scope)
@@ -69,19 +70,19 @@ bool obstacles_lift(const struct scheduler *scheduler, struct obstacles *obstacl
 {
     struct lifting lifting = {scheduler, needs, view,
                               tally_of(scheduler, needs, view, needs->min_workers)};
-    size_t count = 0;
+    struct heap heap = {obstacles->items, obstacles->count, sizeof *obstacles->items,
+                        compare_obstacles};
 
-    if (obstacles->count)
-        qsort(obstacles->items, obstacles->count, sizeof *obstacles->items, compare_obstacles);
-    while (!tally_fits(&lifting.tally) && count < obstacles->count)
-        set_lifted(&lifting, &obstacles->items[count++], true);
+    heap_build(&heap);
+    while (!tally_fits(&lifting.tally) && heap.count)
+        set_lifted(&lifting, heap_take(&heap), true);
     bool fits = tally_fits(&lifting.tally);
 
-    /* Spare those that turn out not to matter. */
-    while (count--) {
-        set_lifted(&lifting, &obstacles->items[count], false);
+    /* Spare those that turn out not to matter, the last taken first. */
+    for (size_t i = heap.count; i < obstacles->count; i++) {
+        set_lifted(&lifting, &obstacles->items[i], false);
         if (fits && !tally_fits(&lifting.tally))
-            set_lifted(&lifting, &obstacles->items[count], true);
+            set_lifted(&lifting, &obstacles->items[i], true);
     }
     return fits;
 }

@@ -7,6 +7,7 @@
 #include "daemon/core/scheduler/pass.h"
 #include "common/cleanup.h"
 #include "common/memory.h"
+#include "daemon/core/scheduler/heap.h"
 
 enum {
     /* Each of these looks at every running job, so a pass makes only so many. */
@@ -18,23 +19,14 @@ struct pass {
     struct scheduler *scheduler;
     struct choice *choice;
     bool trial;
-    struct turn *turns; /* a heap */
-    size_t turn_count, turns_with_room;
+    struct heap turns;
+    size_t turns_with_room;
     size_t reservations, searches_left;
 };
 
-static void sift_down(struct pass *pass, size_t at)
+static int compare_turns(const void *a, const void *b)
 {
-    struct turn *turns = pass->turns, moving = turns[at];
-
-    for (size_t child; (child = 2 * at + 1) < pass->turn_count; at = child) {
-        if (child + 1 < pass->turn_count && turn_compare(&turns[child + 1], &turns[child]) < 0)
-            child++;
-        if (turn_compare(&moving, &turns[child]) <= 0)
-            break;
-        turns[at] = turns[child];
-    }
-    turns[at] = moving;
+    return turn_compare(a, b);
 }
 
 static void line_up(struct pass *pass)
@@ -49,7 +41,8 @@ static void line_up(struct pass *pass)
         if (scheduler->policy == POLICY_DEFAULT && !pass->trial && !job->level &&
             scheduler->now - lane->moved_at >= PATIENCE_MS)
             job->insists = true;
-        pass->turns[pass->turn_count++] = (struct turn){.job = job, .has_room = has_room};
+        *(struct turn *)heap_item(&pass->turns, pass->turns.count++) =
+            (struct turn){.job = job, .has_room = has_room};
         pass->turns_with_room += has_room;
     }
 }
@@ -250,7 +243,7 @@ static bool take_turn(struct pass *pass, struct turn *turn)
 
 static bool is_worth_going_on(const struct pass *pass)
 {
-    if (!pass->turn_count || pass->choice->job)
+    if (!pass->turns.count || pass->choice->job)
         return false;
     if (pass->scheduler->policy == POLICY_FIFO && pass->reservations)
         return false;
@@ -261,20 +254,25 @@ void pass_choose(struct scheduler *scheduler, bool trial, struct choice *choice)
 {
     CLEANUP(free_pointer)
     struct turn *turns = xreallocarray(NULL, scheduler->waiting_lane_count + 1, sizeof *turns);
-    struct pass pass = {scheduler, choice, trial, turns, .searches_left = MOST_PREEMPTION_SEARCHES};
+    struct pass pass = {scheduler,
+                        choice,
+                        trial,
+                        {turns, 0, sizeof *turns, compare_turns},
+                        .searches_left = MOST_PREEMPTION_SEARCHES};
 
     *choice = (struct choice){0};
     scheduler->passes++;
     line_up(&pass);
-    for (size_t at = is_worth_going_on(&pass) ? pass.turn_count / 2 : 0; at-- > 0;)
-        sift_down(&pass, at);
+    if (is_worth_going_on(&pass))
+        heap_build(&pass.turns);
     while (is_worth_going_on(&pass)) {
-        if (!take_turn(&pass, &turns[0])) {
-            choice->borrows = turns[0].borrows;
-            pass.turns_with_room -= turns[0].has_room;
-            turns[0] = turns[--pass.turn_count];
+        if (take_turn(&pass, &turns[0])) {
+            heap_sink(&pass.turns, 0);
+            continue;
         }
-        sift_down(&pass, 0);
+        choice->borrows = turns[0].borrows;
+        pass.turns_with_room -= turns[0].has_room;
+        heap_take(&pass.turns);
     }
     choice->view.reservations = pass.reservations;
 }

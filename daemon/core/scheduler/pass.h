@@ -56,7 +56,7 @@ bool grant_is_in_scope(const struct grant *grant, struct scope *scope);
 /* When its time limit ends it, or NEVER. */
 int64_t grant_end(const struct scheduler *scheduler, const struct grant *grant);
 struct obstacle *obstacles_add(struct obstacles *obstacles, struct grant *grant);
-/* Sort them, and lift the earliest that the job's least size needs. If it cannot fit, none stays
+/* Lift the earliest that the job's least size needs. If it cannot fit, none stays
  * lifted. */
 bool obstacles_lift(const struct scheduler *scheduler, struct obstacles *obstacles,
                     const struct needs *needs, const struct view *view);
@@ -69,7 +69,7 @@ void reservations_plan(struct scheduler *scheduler, size_t count);
 
 /* preempt.c */
 /* Work out which grants are borrowed, as preemptible_from needs. */
-void borrowers_mark(const struct scheduler *scheduler);
+void borrowers_mark(struct scheduler *scheduler);
 /* From when the waiting job may take what the grant holds, or NEVER. */
 int64_t preemptible_from(const struct turn *turn, const struct grant *grant);
 /* The jobs that it may preempt now, if any, and those that are stopping already. */

@@ -10,11 +10,13 @@
 /* For a job that had waited as long as anyone should. */
 #define OVERDUE_RUN_MS (PATIENCE_MS / 4)
 
-static void count_against_quota(struct grant *grants, bool began_borrowing)
+static void count_against_quota(struct scheduler *scheduler, struct grant *grants,
+                                bool began_borrowing)
 {
     for (struct grant *grant = grants; grant; grant = grant->next) {
         struct queue *queue = queue_of(grant->job);
 
+        scheduler->any_stopping |= grant->stopping;
         if (grant->began_borrowing != began_borrowing)
             continue;
         bool counts = is_preemptible(grant->job) && grant->gpus && !grant->stopping;
@@ -26,13 +28,17 @@ static void count_against_quota(struct grant *grants, bool began_borrowing)
 
 /* A quota covers first the jobs that cannot be preempted, then those that began within it, then
  * the oldest. */
-void borrowers_mark(const struct scheduler *scheduler)
+void borrowers_mark(struct scheduler *scheduler)
 {
+    if (scheduler->surveyed_at == scheduler->changes)
+        return;
+    scheduler->surveyed_at = scheduler->changes;
+    scheduler->any_stopping = false;
     for (struct queue *queue = scheduler->queues; queue; queue = queue->hh.next)
         queue->counted = queue->firm_gpus;
     for (int began_borrowing = 0; began_borrowing <= 1; began_borrowing++) {
-        count_against_quota(scheduler->grants, began_borrowing);
-        count_against_quota(scheduler->claims, began_borrowing);
+        count_against_quota(scheduler, scheduler->grants, began_borrowing);
+        count_against_quota(scheduler, scheduler->claims, began_borrowing);
     }
 }
 
@@ -97,6 +103,8 @@ static void add_victim(const struct scheduler *scheduler, const struct turn *tur
 
 static void count_stopping(const struct scheduler *scheduler, int sign)
 {
+    if (!scheduler->any_stopping)
+        return;
     for (const struct grant *grant = scheduler->grants; grant; grant = grant->next)
         if (grant->stopping)
             grant_apply_to_accounts(grant, sign);

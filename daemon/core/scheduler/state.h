@@ -261,6 +261,8 @@ struct scheduler {
     bool unsettled; /* a pass may find something to do */
     bool held_back; /* the last pass passed over a job that had room */
     uint64_t changes, passes;
+    uint64_t surveyed_at; /* `changes` when grants were last marked as borrowed, and this was set */
+    bool any_stopping;
     uint64_t layouts; /* counts changes to the nodes themselves */
     uint64_t marks;   /* the source of stamps, serials and marks, each used once */
 
