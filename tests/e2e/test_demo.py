@@ -95,3 +95,16 @@ def test_a_cancelled_run_checkpoints_and_is_resumed_exactly(cluster, undisturbed
     output = cluster.logs(job, "--attempt", 2)
     assert f"resumed at step {step} " in output
     assert digest(output) == undisturbed
+
+
+def test_a_preempted_run_ends_with_the_weights_of_an_undisturbed_one(cluster, undisturbed):
+    env = settings(f"{RESUMABLE} --checkpoint-every 1000")
+    job = cluster.submit("-g", 1, "--set", "preemptible=true", JOB, env=env)
+    cluster.wait_for_output(job, "step   10/")
+    cluster.run("-n", 2, "-g", 4, "--set", "priority=1", "--", "true")
+    ended = cluster.wait(job)
+    assert (ended["state"], ended["attempts"], ended["failures"]) == ("succeeded", 2, 0)
+    step = re.search(r"stopped at step (\d+)", cluster.logs(job, "--attempt", 1))[1]
+    output = cluster.logs(job, "--attempt", 2)
+    assert f"resumed at step {step} " in output
+    assert digest(output) == undisturbed
