@@ -23,6 +23,7 @@ enum {
     REMOTE_IS_SWITCH = 2,
     ECC_UNCORRECTED = 1,
     ECC_SINCE_RESET = 0,
+    SENSOR_OF_CHIP = 0,
     EVENT_XID = 0x8,
     MAX_NVLINKS = 18
 };
@@ -72,6 +73,9 @@ struct calls {
     int (*DeviceGetNvLinkRemoteDeviceType)(handle, unsigned, int *);
     int (*DeviceGetComputeRunningProcesses_v3)(handle, unsigned *, struct raw_process *);
     int (*DeviceGetTotalEccErrors)(handle, int, int, unsigned long long *);
+    int (*DeviceGetUtilizationRates)(handle, unsigned[2]);
+    int (*DeviceGetTemperature)(handle, int, unsigned *);
+    int (*DeviceGetPowerUsage)(handle, unsigned *);
     int (*EventSetCreate)(void **);
     int (*DeviceRegisterEvents)(handle, unsigned long long, void *);
     int (*EventSetWait_v2)(void *, struct raw_event *, unsigned);
@@ -104,6 +108,9 @@ static const struct {
     {CALL(DeviceGetNvLinkRemoteDeviceType)},
     {CALL(DeviceGetComputeRunningProcesses_v3)},
     {CALL(DeviceGetTotalEccErrors)},
+    {CALL(DeviceGetUtilizationRates)},
+    {CALL(DeviceGetTemperature)},
+    {CALL(DeviceGetPowerUsage)},
     {CALL(EventSetCreate)},
     {CALL(DeviceRegisterEvents)},
     {CALL(EventSetWait_v2)},
@@ -384,6 +391,27 @@ int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *
     if (status == GPU_IS_LOST || status == RESET_REQUIRED)
         err->code = ENXIO;
     return error_result(err);
+}
+
+struct nvml_reading nvml_read(struct nvml *nvml, int index)
+{
+    struct nvml_reading reading = {-1, -1, -1, -1};
+    const struct calls *call = &nvml->call;
+    handle device = nvml->devices[index].handle;
+    struct raw_memory memory;
+    unsigned use[2], celsius, milliwatts;
+
+    if (nvml->inventory.gpus[index].fault.code)
+        return reading;
+    if (!call->DeviceGetUtilizationRates(device, use))
+        reading.use_percent = use[0];
+    if (!call->DeviceGetMemoryInfo(device, &memory))
+        reading.memory_used = (int64_t)memory.used;
+    if (!call->DeviceGetTemperature(device, SENSOR_OF_CHIP, &celsius))
+        reading.celsius = celsius;
+    if (!call->DeviceGetPowerUsage(device, &milliwatts))
+        reading.milliwatts = milliwatts;
+    return reading;
 }
 
 int nvml_next_xid(struct nvml *nvml, int *index)

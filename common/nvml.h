@@ -68,6 +68,12 @@ int nvml_processes(struct nvml *nvml, int index, struct nvml_process **processes
 /* How many uncorrectable ECC errors a GPU has had since its last reset; 0 if it has no ECC. Fails
  * with -ENXIO if it has fallen off the bus or needs a reset, and otherwise with -EIO or -EACCES. */
 int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *err);
+/* Each is -1 if the driver will not say. */
+struct nvml_reading {
+    int64_t use_percent, memory_used, celsius, milliwatts;
+};
+
+struct nvml_reading nvml_read(struct nvml *nvml, int index);
 /* The next Xid that the driver has raised, and its GPU, without waiting; 0 if there is none. The
  * driver keeps them only from the first call on. */
 int nvml_next_xid(struct nvml *nvml, int *index);

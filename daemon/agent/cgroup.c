@@ -3,6 +3,7 @@
  *   PATH/shims                 every shim: outside the agent's service, and outside any job's limit
  *   PATH/job-JOB-ATTEMPT-UID   the job's limits and device filter on this node
  *     rank-R                   one worker's tree
+ *   PATH/warm-ID               a warm interpreter
  *
  * A controller that the parent does not offer is done without. Other children of PATH are not ours.
  */
@@ -68,6 +69,7 @@ int cgroup_take_over(struct driver *driver, const char *path, struct error *err)
         log_warning("jobs are not held to their memory: %s", err->message);
     remove_matching(path, "job-*/rank-*");
     remove_matching(path, "job-*");
+    remove_matching(path, "warm-*");
     return 0;
 }
 
@@ -88,9 +90,8 @@ static int set_if_offered(const char *cgroup, const char *name, const char *text
     return result == -ENOENT ? 0 : result;
 }
 
-static int set_limits(struct spooled_attempt *attempt, struct error *err)
+static int set_limits(const char *cgroup, const struct prepare *prepare, struct error *err)
 {
-    const struct prepare *prepare = &attempt->record->prepare;
     int64_t workers = (int64_t)prepare->worker_count;
     int64_t quota = prepare->spec.scaling.cpus * workers * CPU_PERIOD_US / WHOLE;
     int64_t bytes = prepare->spec.scaling.memory * workers;
@@ -99,13 +100,12 @@ static int set_limits(struct spooled_attempt *attempt, struct error *err)
         xasprintf("%" PRId64 " %d", quota < LEAST_QUOTA_US ? LEAST_QUOTA_US : quota, CPU_PERIOD_US);
     CLEANUP(free_pointer) char *memory = xasprintf("%" PRId64, bytes);
 
-    if (quota && set_if_offered(attempt->cgroup, "cpu.max", cpu, err) < 0)
+    if (quota && set_if_offered(cgroup, "cpu.max", cpu, err) < 0)
         return error_result(err);
-    if (bytes && (set_if_offered(attempt->cgroup, "memory.max", memory, err) < 0 ||
-                  set_if_offered(attempt->cgroup, "memory.swap.max", "0", err) < 0))
+    if (bytes && (set_if_offered(cgroup, "memory.max", memory, err) < 0 ||
+                  set_if_offered(cgroup, "memory.swap.max", "0", err) < 0))
         return error_result(err);
-    /* So that each leaf counts its own out-of-memory kills. */
-    return set_if_offered(attempt->cgroup, "cgroup.subtree_control", "+memory", err);
+    return 0;
 }
 
 static bool has_gpu(const struct prepare *prepare, const char *uuid)
@@ -118,20 +118,20 @@ static bool has_gpu(const struct prepare *prepare, const char *uuid)
 }
 
 /* Where BPF is not allowed, as in many containers, jobs run without the filter. */
-static bool fence(const struct spooled_attempt *attempt)
+static bool fence(const char *cgroup, const struct gpu_devices *devices,
+                  const struct prepare *allowed)
 {
     static bool warned;
-    const struct gpu_devices *devices = &attempt->driver->devices;
     int hidden[MAX_GPUS_IN_NODE];
     size_t count = 0;
     struct error err;
 
     for (size_t i = 0; i < devices->count; i++)
-        if (!has_gpu(&attempt->record->prepare, devices->items[i].uuid))
+        if (!allowed || !has_gpu(allowed, devices->items[i].uuid))
             hidden[count++] = devices->items[i].minor;
     if (!count)
         return false;
-    if (fence_attach(attempt->cgroup, hidden, count, &err) == 0)
+    if (fence_attach(cgroup, hidden, count, &err) == 0)
         return true;
     if (!warned)
         log_warning("jobs can open each other's GPUs: %s", err.message);
@@ -144,12 +144,29 @@ int cgroup_make(struct spooled_attempt *attempt, bool *fenced, struct error *err
     if (!attempt->driver->cgroup)
         return 0;
     name_cgroups(attempt);
-    if (directory_make(attempt->cgroup, 0755, err) < 0 || set_limits(attempt, err) < 0)
+    if (directory_make(attempt->cgroup, 0755, err) < 0 ||
+        set_limits(attempt->cgroup, &attempt->record->prepare, err) < 0)
         return error_result(err);
-    *fenced = fence(attempt);
+    /* So that each leaf counts its own out-of-memory kills. */
+    if (set_if_offered(attempt->cgroup, "cgroup.subtree_control", "+memory", err) < 0)
+        return error_result(err);
+    *fenced = fence(attempt->cgroup, &attempt->driver->devices, &attempt->record->prepare);
     for (size_t i = 0; i < attempt->record->prepare.worker_count; i++)
         if (directory_make(attempt->workers[i].cgroup, 0755, err) < 0)
             return error_result(err);
+    return 0;
+}
+
+int cgroup_make_warm(const struct spooled_attempt *attempt, const char *id, char **path,
+                     struct error *err)
+{
+    if (!attempt->driver->cgroup)
+        return 0;
+    *path = xasprintf("%s/warm-%s", attempt->driver->cgroup, id);
+    if (directory_make(*path, 0755, err) < 0 ||
+        set_limits(*path, &attempt->record->prepare, err) < 0)
+        return error_result(err);
+    fence(*path, &attempt->driver->devices, NULL);
     return 0;
 }
 

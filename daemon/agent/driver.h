@@ -26,6 +26,7 @@ struct spooled_worker {
     ev_stat reports;
     int terminal; /* the master side, if the worker has one */
     struct errand *sweep;
+    struct interpreter *interpreter; /* the warm one that it came from, or waits for */
 };
 
 /* What the driver holds for one of the core's attempts. */
@@ -63,6 +64,8 @@ struct driver {
     struct agent_effects effects;
     ev_timer deadline;
     struct spooled_attempt *attempts;
+    struct interpreter *interpreters;
+    int64_t warm_idle_ms;
     struct survey *survey;
     struct gpu_devices devices;
     const char *cgroup, *shim_cgroup; /* NULL without --cgroup */
@@ -100,8 +103,7 @@ void relay_answer(struct driver *driver, const struct message *message);
  * or -errno. */
 pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *request,
                  const int *fds, size_t fd_count, struct error *err);
-/* A file in memory that holds the request; or -errno. */
-int request_file(const struct buffer *request);
+void request_add_user(struct buffer *request, const struct prepare *prepare);
 /* Called as the answer grows, and last with `ended`, perhaps before errand_start has returned. An
  * errand that did not finish has FACT_ERROR. */
 typedef void errand_callback(void *owner, const struct buffer *answer, bool ended);
@@ -133,6 +135,13 @@ struct agent_event worker_event(const struct spooled_worker *worker, enum agent_
 /* The caller frees it. */
 char *worker_path(const struct spooled_worker *worker, const char *name);
 
+/* warm.c */
+
+/* Add to a shim's request, and give the shim's end of its channel to a warm interpreter; or -1. */
+int warm_request(struct spooled_worker *worker, const struct warm_command *command,
+                 struct buffer *request);
+void warm_release(struct spooled_worker *worker);
+
 /* reading.c */
 void worker_fetch(struct spooled_worker *worker, enum stream stream, int64_t offset);
 void workers_sample(struct spooled_attempt *attempt);
@@ -141,6 +150,9 @@ void workers_sample(struct spooled_attempt *attempt);
 int cgroup_take_over(struct driver *driver, const char *path, struct error *err);
 /* Make the attempt's cgroups, with its limits and its device filter. */
 int cgroup_make(struct spooled_attempt *attempt, bool *fenced, struct error *err);
+/* A warm interpreter's has the limits of the attempt that starts it, and no GPU. */
+int cgroup_make_warm(const struct spooled_attempt *attempt, const char *id, char **path,
+                     struct error *err);
 /* Name those that an earlier agent made. */
 void cgroup_adopt(struct spooled_attempt *attempt);
 void cgroup_remove(struct spooled_attempt *attempt);

@@ -2,7 +2,6 @@
 #include "daemon/agent/driver.h"
 
 #include "common/cleanup.h"
-#include "common/file.h"
 #include "common/memory.h"
 #include "daemon/shim/contract.h"
 #include "daemon/shim/facts.h"
@@ -10,7 +9,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 
 struct errand {
@@ -23,16 +21,11 @@ struct errand {
     struct errand **handle;
 };
 
-int request_file(const struct buffer *request)
+void request_add_user(struct buffer *request, const struct prepare *prepare)
 {
-    int fd = memfd_create("request", MFD_CLOEXEC);
-
-    if (fd < 0 || file_write_all(fd, request->data, request->length) < 0 ||
-        lseek(fd, 0, SEEK_SET) < 0) {
-        close_fd(&fd);
-        return -errno;
-    }
-    return fd;
+    facts_add(request, FACT_USER, prepare->user);
+    if (prepare->spec.umask.given)
+        facts_add_number(request, FACT_UMASK, prepare->spec.umask.value);
 }
 
 pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *request,
@@ -41,7 +34,7 @@ pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *r
     enum {
         TARGETS = SHIM_LEASES_FD + 1
     };
-    CLEANUP(close_fd) int input = request_file(request);
+    CLEANUP(close_fd) int input = facts_file(request);
     CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
     CLEANUP(posix_spawnattr_destroy) posix_spawnattr_t attributes;
     int copies[TARGETS], code = input < 0 ? -input : 0;

@@ -13,7 +13,6 @@
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum {
     /* At boot, the driver may come after the agent. */
@@ -98,14 +97,12 @@ static bool is_shim(const struct process *process, const void *context)
 static const char *describe_outsider(const struct process *process, struct arena *arena)
 {
     struct passwd entry, *found = NULL;
-    struct stat owner = {0};
+    uid_t owner = process_user(process->pid);
     char room[4096];
 
-    stat(arena_printf(arena, "/proc/%d", process->pid), &owner);
-    getpwuid_r(owner.st_uid, &entry, room, sizeof room, &found);
+    getpwuid_r(owner, &entry, room, sizeof room, &found);
     return arena_printf(arena, "in use outside the pool, by pid %d (%s) of user %s", process->pid,
-                        process->name,
-                        found ? found->pw_name : arena_printf(arena, "%u", owner.st_uid));
+                        process->name, found ? found->pw_name : arena_printf(arena, "%u", owner));
 }
 
 /* In a container the driver may give the host's pids, which mean nothing here. So a process that
@@ -184,4 +181,23 @@ void gpu_watch_describe(struct gpu_watch *watch, struct node_report *report)
     node->links.items = arena_alloc(&report->arena, count * count, sizeof *watch->links);
     memcpy(node->links.items, watch->links, count * count * sizeof *watch->links);
     list_devices(inventory, &report->devices);
+}
+
+static struct optional if_known(int64_t value)
+{
+    return value < 0 ? (struct optional){0} : (struct optional){true, value};
+}
+
+void gpu_watch_measure(struct gpu_watch *watch, struct node_report *report)
+{
+    struct readings *readings = &report->readings;
+
+    readings->gpu_count = report->node.gpu_count;
+    readings->gpus = arena_alloc(&report->arena, readings->gpu_count, sizeof *readings->gpus);
+    for (size_t i = 0; i < readings->gpu_count; i++) {
+        struct nvml_reading read = nvml_read(watch->nvml, watch->offered[i]);
+        readings->gpus[i] = (struct gpu_reading){
+            report->node.gpus[i].uuid, if_known(read.use_percent), if_known(read.memory_used),
+            if_known(read.celsius), if_known(read.milliwatts)};
+    }
 }

@@ -30,24 +30,31 @@ static const char usage[] =
     "  --address IP    Where other nodes reach this one; default: as it reaches the head\n"
     "  --socket PATH   Relay this machine's users to the head, from this socket\n"
     "  --cgroup PATH   Hold jobs to their limits and GPUs, in this delegated cgroup\n"
+    "  --warm-idle T   How long an unused warm interpreter is kept; default: 10m\n"
     "  --ready-fd N    Write \"ready\", or why not, to this descriptor\n"
     "  --help          Show this text\n";
 
 struct options {
-    const char *state, *head, *name, *config, *address, *socket, *cgroup, *ready_fd;
+    const char *state, *head, *name, *config, *address, *socket, *cgroup, *warm_idle, *ready_fd;
 };
 
 /* Gives -1 to go on, or else the exit status. */
 static int parse_options(int argc, char **argv, struct options *given)
 {
-    static const struct option known[] = {
-        {"state", required_argument, NULL, 0},   {"head", required_argument, NULL, 0},
-        {"name", required_argument, NULL, 0},    {"config", required_argument, NULL, 0},
-        {"address", required_argument, NULL, 0}, {"socket", required_argument, NULL, 0},
-        {"cgroup", required_argument, NULL, 0},  {"ready-fd", required_argument, NULL, 0},
-        {"help", no_argument, NULL, 'h'},        {0}};
-    const char **values[] = {&given->state,   &given->head,   &given->name,   &given->config,
-                             &given->address, &given->socket, &given->cgroup, &given->ready_fd};
+    static const struct option known[] = {{"state", required_argument, NULL, 0},
+                                          {"head", required_argument, NULL, 0},
+                                          {"name", required_argument, NULL, 0},
+                                          {"config", required_argument, NULL, 0},
+                                          {"address", required_argument, NULL, 0},
+                                          {"socket", required_argument, NULL, 0},
+                                          {"cgroup", required_argument, NULL, 0},
+                                          {"warm-idle", required_argument, NULL, 0},
+                                          {"ready-fd", required_argument, NULL, 0},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    const char **values[] = {&given->state,  &given->head,      &given->name,
+                             &given->config, &given->address,   &given->socket,
+                             &given->cgroup, &given->warm_idle, &given->ready_fd};
     int found, which;
 
     while ((found = getopt_long(argc, argv, "h", known, &which)) == 0)
@@ -143,6 +150,9 @@ static void on_surveyed(void *owner, struct node_report *report)
                                                  .node = &report->node,
                                                  .interface = report->interface});
     }
+    if (report->readings.gpu_count)
+        driver_tell(driver,
+                    (struct agent_event){.kind = AGENT_MEASURED, .readings = report->readings});
     driver_tell(driver,
                 (struct agent_event){.kind = AGENT_EXAMINED, .examination = report->examination});
     driver_act(driver);
@@ -158,6 +168,8 @@ static int start(struct driver *driver, const struct options *given, struct erro
     if (!driver->loop || !driver->context)
         return error_sys(err, errno, "cannot start the event loop");
     driver_start(driver);
+    if (duration_parse(given->warm_idle ? given->warm_idle : "10m", &driver->warm_idle_ms, err) < 0)
+        return error_context(err, "--warm-idle");
     if (claim_state(driver, given->state, err) < 0 || open_shim(driver, err) < 0 ||
         find_head(driver, absolute(&arena, given->head), err) < 0 ||
         choose_name(driver, given->name, err) < 0 ||

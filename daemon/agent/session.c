@@ -240,7 +240,7 @@ static int start_command(struct session *session, const struct terminal *opening
         facts_add(&request, FACT_ARGUMENT, opening->argv.items[i]);
     facts_add(&request, FACT_VARIABLE, term);
     facts_add_number(&request, FACT_PTY, opening->pty);
-    packet.fds[EXEC_REQUEST] = request_file(&request);
+    packet.fds[EXEC_REQUEST] = facts_file(&request);
     if (packet.fds[EXEC_REQUEST] < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_sys(err, errno, "cannot start the command");

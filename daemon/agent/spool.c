@@ -139,7 +139,7 @@ static struct buffer run_dir_request(const struct prepare *prepare)
 {
     struct buffer request = {0};
 
-    facts_add(&request, FACT_USER, prepare->user);
+    request_add_user(&request, prepare);
     facts_add(&request, FACT_RUN_DIR, prepare->run_dir);
     facts_add(&request, FACT_UID, prepare->id.uid);
     facts_add_number(&request, FACT_ATTEMPT, prepare->id.attempt);

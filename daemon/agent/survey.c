@@ -145,12 +145,14 @@ static void *run_surveys(void *argument)
         struct node_report *report = describe_machine(spec, &address);
         if (gpus)
             gpu_watch_describe(gpus, report);
+        if (gpus && request.measure)
+            gpu_watch_measure(gpus, report);
         char *text = codec_print(&node_info_schema, &report->node);
         report->changed = !last || strcmp(text, last) != 0;
         report->examination = request.examination;
         free(last);
         last = text;
-        if (!report->changed && examined == request.examination) {
+        if (!report->changed && !request.measure && examined == request.examination) {
             report_free(report);
             continue;
         }
@@ -206,6 +208,7 @@ void survey_ask(struct survey *survey, struct survey_request request)
     pthread_mutex_lock(&survey->mutex);
     survey->request.forget_faults |= request.forget_faults;
     survey->request.find_address |= request.find_address;
+    survey->request.measure |= request.measure;
     if (request.examination)
         survey->request.examination = request.examination;
     survey->asked = true;

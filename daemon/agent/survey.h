@@ -29,11 +29,12 @@ struct node_report {
     struct node_info node;
     const char *interface;
     struct gpu_devices devices;
-    int64_t examination; /* the latest that had been asked for when this survey began */
+    struct readings readings; /* if they were asked for */
+    int64_t examination;      /* the latest that had been asked for when this survey began */
 };
 
 struct survey_request {
-    bool forget_faults, find_address;
+    bool forget_faults, find_address, measure;
     int64_t examination;
 };
 
@@ -65,3 +66,4 @@ struct gpu_watch *gpu_watch_create(const char *state);
 void gpu_watch_forget_faults(struct gpu_watch *watch);
 /* Fill in the report's GPUs, their links, and any trouble. */
 void gpu_watch_describe(struct gpu_watch *watch, struct node_report *report);
+void gpu_watch_measure(struct gpu_watch *watch, struct node_report *report);

@@ -188,6 +188,7 @@ void worker_unwatch(struct spooled_worker *worker)
     ev_stat_stop(worker->attempt->driver->loop, &worker->reports);
     close_fd(&worker->terminal);
     errand_cancel(&worker->sweep);
+    warm_release(worker);
 }
 
 static struct buffer run_request(const struct spooled_worker *worker,
@@ -199,7 +200,7 @@ static struct buffer run_request(const struct spooled_worker *worker,
     struct buffer request = {0};
 
     facts_add(&request, FACT_SPOOL, worker->directory);
-    facts_add(&request, FACT_USER, prepare->user);
+    request_add_user(&request, prepare);
     facts_add(&request, FACT_WORKDIR, prepare->spec.workdir ? prepare->spec.workdir : "/");
     facts_add(&request, FACT_OUTPUT_FILE, launch->output_file);
     facts_add(&request, FACT_CGROUP, worker->cgroup);
@@ -224,7 +225,9 @@ static int start_shim(struct spooled_worker *worker, const struct agent_effect *
     CLEANUP(buffer_free) struct buffer request = run_request(worker, launch);
     CLEANUP(close_fd) int listener = open_socket(worker->directory, true);
     int connection = listener < 0 ? listener : open_socket(worker->directory, false);
-    int fds[] = {-1, -1, listener, worker->attempt->leases};
+    CLEANUP(close_fd)
+    int channel = launch->warm ? warm_request(worker, launch->warm, &request) : -1;
+    int fds[] = {channel, -1, listener, worker->attempt->leases};
 
     if (connection < 0)
         return error_sys(err, -connection, "cannot make a socket in '%s'", worker->directory);

@@ -1,8 +1,8 @@
 /* contract.h - what an agent and traind-shim agree on. docs/workers.md describes the spool.
  *
  * The agent starts `traind-shim VERB` with a request on standard input, as facts (facts.h). `run`
- * supervises a worker, and outlives the agent. The other verbs are errands that could block or
- * that touch a user's files; they answer with facts on standard output.
+ * supervises a worker, and outlives the agent. `warm` and `keep` are in warm.h. The rest are
+ * errands that could block or that touch a user's files; they answer with facts on standard output.
  *
  * An agent always starts the shim of its own version, but adopts those of others. So the spool
  * and the packets only gain names, and anything more raises SPOOL_FORMAT.
@@ -36,6 +36,7 @@ enum packet_kind {
     PACKET_KILL = 'K',
     PACKET_PRINT_STACK = 'S',
     PACKET_EXEC = 'X', /* with enum exec_descriptor */
+    PACKET_WARM = 'W', /* to a warm interpreter: see warm.h */
     /* To the agent, which reads the status after any packet, since one may be dropped. */
     PACKET_STATUS = 's',
     PACKET_OUTPUT = 'o',
@@ -53,6 +54,7 @@ enum exec_descriptor {
 
 /* The names of facts. In requests: */
 #define FACT_USER "user"
+#define FACT_UMASK "umask"
 #define FACT_WORKDIR "workdir"
 #define FACT_RUN_DIR "run_dir"
 #define FACT_ATTEMPT "attempt"
@@ -68,12 +70,24 @@ enum exec_descriptor {
 #define FACT_CGROUP "cgroup"
 #define FACT_MARKER "marker"
 #define FACT_PATH "path"
+#define FACT_WARM "warm"
+#define FACT_WARM_ARGUMENT "warm_argument"
+#define FACT_WARM_WORDS "warm_words"
+#define FACT_INTERPRETER "interpreter"
+#define FACT_PRELOAD "preload"
+#define FACT_GROUP "group"
 /* In answers: */
 #define FACT_ERROR "error"
 #define FACT_DONE "done"
 #define FACT_COMMIT "commit"
 #define FACT_MARKED "marked"
 #define FACT_SUPERSEDED "superseded"
+/* From a warm interpreter, and on its channels: */
+#define FACT_READ "read"
+#define FACT_NOTE "note"
+#define FACT_KEEPER "keeper"
+#define FACT_WORKER "worker"
+#define FACT_WAIT_STATUS "wait_status"
 /* In a worker's status, beside FACT_ERROR: */
 #define FACT_PID "pid"
 #define FACT_START_TIME "start_time"

@@ -24,7 +24,7 @@ static int become_requester(const struct buffer *request, struct error *err)
 {
     static struct user user;
 
-    if (user_find(facts_text(request, FACT_USER), &user, err) < 0)
+    if (user_find(request, &user, err) < 0)
         return error_result(err);
     return user_become(&user, err);
 }

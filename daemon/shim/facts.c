@@ -1,12 +1,14 @@
 #include "daemon/shim/facts.h"
 
+#include "common/cleanup.h"
+#include "common/file.h"
 #include "common/memory.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/mman.h>
 
 void facts_add(struct buffer *facts, const char *name, const char *text)
 {
@@ -17,6 +19,18 @@ void facts_add(struct buffer *facts, const char *name, const char *text)
 void facts_add_number(struct buffer *facts, const char *name, int64_t number)
 {
     buffer_printf(facts, "%s=%" PRId64 "%c", name, number, '\0');
+}
+
+int facts_file(const struct buffer *facts)
+{
+    int fd = memfd_create("facts", MFD_CLOEXEC);
+
+    if (fd < 0 || file_write_all(fd, facts->data, facts->length) < 0 ||
+        lseek(fd, 0, SEEK_SET) < 0) {
+        close_fd(&fd);
+        return -errno;
+    }
+    return fd;
 }
 
 int facts_read(struct buffer *facts, int fd)

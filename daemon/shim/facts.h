@@ -8,6 +8,8 @@
 /* A NULL text adds nothing. */
 void facts_add(struct buffer *facts, const char *name, const char *text);
 void facts_add_number(struct buffer *facts, const char *name, int64_t number);
+/* A file in memory that holds them; or -errno. */
+int facts_file(const struct buffer *facts);
 /* Append what the descriptor has now. Gives 0 at its end, or -errno. */
 int facts_read(struct buffer *facts, int fd);
 

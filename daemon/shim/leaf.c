@@ -34,9 +34,24 @@ pid_t leaf_fork(const char *path)
     if (pid >= 0 || (errno != ENOSYS && errno != E2BIG))
         return pid;
     pid = fork();
-    if (pid == 0 && write_control(path, "cgroup.procs", "0") < 0)
+    if (pid == 0 && leaf_enter(path, 0) < 0)
         _exit(126);
     return pid;
+}
+
+int leaf_move_self(const char *path, struct error *err)
+{
+    pid_t pid = path ? leaf_fork(path) : 0;
+
+    if (pid > 0)
+        _exit(0);
+    return pid < 0 ? error_sys(err, errno, "cannot enter the cgroup '%s'", path) : 0;
+}
+
+int leaf_enter(const char *path, pid_t pid)
+{
+    CLEANUP(free_pointer) char *text = xasprintf("%d", pid);
+    return path ? write_control(path, "cgroup.procs", text) : 0;
 }
 
 void leaf_kill(const char *path)

@@ -1,5 +1,5 @@
 /* main.c - traind-shim: a worker's parent, and the agent's hands. See contract.h. */
-#include "daemon/shim/shim.h"
+#include "daemon/shim/warm.h"
 
 #include "common/cleanup.h"
 #include "common/file.h"
@@ -42,6 +42,10 @@ int main(int argc, char **argv)
         return puts(SHIM_NAME " " TRAIND_VERSION) < 0;
     if (strcmp(verb, "run") == 0 && facts_read(&request, STDIN_FILENO) == 0 && request.length)
         return supervise(&request);
+    if (strcmp(verb, "warm") == 0 && facts_read(&request, STDIN_FILENO) == 0 && request.length)
+        return warm_host(&request);
+    if (strcmp(verb, "keep") == 0 && argc == 3)
+        return warm_keep((pid_t)strtol(argv[2], NULL, 10));
     for (size_t i = 0; i < COUNT_OF(errands); i++)
         if (strcmp(verb, errands[i].verb) == 0 && facts_read(&request, STDIN_FILENO) == 0 &&
             request.length)

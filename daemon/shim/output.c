@@ -78,6 +78,13 @@ static void spool(struct output *output, size_t length)
         output->offset = capped_log_size(output->log);
 }
 
+void output_remark(struct output *output, const char *what, const char *why)
+{
+    output->length =
+        (size_t)snprintf(output->block, sizeof output->block, "traind: %s: %.4096s\n", what, why);
+    spool(output, output->length);
+}
+
 static void close_copier(struct output *output)
 {
     ssize_t got = recv(output->copier, output->block, sizeof output->block, MSG_DONTWAIT);

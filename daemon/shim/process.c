@@ -63,6 +63,16 @@ void process_signal(const struct process *process, int number)
         kill(process->pid, number);
 }
 
+uid_t process_user(pid_t pid)
+{
+    char path[64], text[1024];
+
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    read_text(path, text, sizeof text);
+    const char *line = strstr(text, "\nUid:");
+    return line ? (uid_t)strtoul(line + strlen("\nUid:"), NULL, 10) : (uid_t)-1;
+}
+
 const char *process_boot_id(void)
 {
     static _Thread_local char id[37];

@@ -22,6 +22,8 @@ struct processes {
 bool process_read(pid_t pid, struct process *process);
 bool process_lives(const struct process *process);
 void process_signal(const struct process *process, int number);
+/* Its real uid; -1 if it has ended. */
+uid_t process_user(pid_t pid);
 const char *process_boot_id(void);
 
 typedef bool process_test(const struct process *process, const void *context);

@@ -15,16 +15,20 @@ struct user {
     uid_t uid;
     gid_t gid;
     char *name; /* NULL if it is the user that we already are */
+    int umask;  /* -1 to keep ours */
 };
 
-int user_find(const char *name, struct user *user, struct error *err);
-/* For good, with the user's groups. */
+int user_find(const struct buffer *request, struct user *user, struct error *err);
+/* For good, with the user's groups and umask. */
 int user_become(const struct user *user, struct error *err);
 
 /* leaf.c: a worker's cgroup. A NULL path is no cgroup. */
 
 /* Like fork, with the child in the cgroup. */
 pid_t leaf_fork(const char *path);
+/* Go on as a new process there, so that stopping the agent's service does not reach us. */
+int leaf_move_self(const char *path, struct error *err);
+int leaf_enter(const char *path, pid_t pid);
 void leaf_kill(const char *path);
 bool leaf_is_populated(const char *path);
 bool leaf_ran_out_of_memory(const char *path);
@@ -44,9 +48,13 @@ struct child {
     int failure; /* once it has ended, holds why it could not start */
 };
 
+/* So that the command can reopen /dev/stdout. /dev/null stays root's. */
+void command_give_stdio(const struct command *command);
 /* Start a command in a session of its own, without waiting for its exec. */
 int command_start(const struct command *command, const char *cgroup, struct child *child,
                   struct error *err);
+/* Gives its wait status. If the far end of the lifeline closes first, it is hung up on. */
+int child_wait_or_hang_up(pid_t pid, int lifeline);
 /* Add the exit code, the signal and any error of a child that ended with this wait status. */
 void child_describe_end(struct child *child, int status, struct buffer *facts);
 /* Add the same for a command that never had a process. */
@@ -70,6 +78,8 @@ int output_file_open(const char *path, struct error *err);
 /* Call it before becoming a subreaper, so that the copier is no part of the worker's tree. */
 int output_start_copier(struct output *output, const struct user *user, const char *path,
                         struct error *err);
+/* Put a line of traind's own ahead of the worker's output. */
+void output_remark(struct output *output, const char *what, const char *why);
 struct pollfd output_awaits(const struct output *output);
 /* Move what can be moved without blocking; true if the spool grew. */
 bool output_advance(struct output *output);

@@ -74,8 +74,7 @@ static int become_command(const struct command *command, struct error *err)
     return code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
-/* So that the command can reopen /dev/stdout. /dev/null stays root's. */
-static void give_stdio_to_user(const struct command *command)
+void command_give_stdio(const struct command *command)
 {
     struct stat file;
 
@@ -91,7 +90,7 @@ int command_start(const struct command *command, const char *cgroup, struct chil
 
     if (pipe2(failure, O_CLOEXEC | O_NONBLOCK) < 0)
         return error_sys(err, errno, "cannot make a pipe");
-    give_stdio_to_user(command);
+    command_give_stdio(command);
     *child = (struct child){.pid = leaf_fork(cgroup), .failure = failure[0]};
     if (child->pid == 0) {
         int code = become_command(command, err);
@@ -120,8 +119,7 @@ void command_describe_failure(const struct error *err, struct buffer *facts)
     facts_add_number(facts, FACT_EXIT_CODE, EXIT_CANNOT_RUN);
 }
 
-/* Gives the wait status. SIGCHLD is blocked, as everywhere in a shim. */
-static int wait_or_hang_up(pid_t pid, int result)
+int child_wait_or_hang_up(pid_t pid, int lifeline)
 {
     enum {
         HANG_UP_MS = 2000
@@ -132,8 +130,9 @@ static int wait_or_hang_up(pid_t pid, int result)
 
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &children, NULL);
     struct pollfd fds[] = {{.fd = signalfd(-1, &children, SFD_NONBLOCK), .events = POLLIN},
-                           {.fd = result, .events = POLLIN}};
+                           {.fd = lifeline, .events = POLLIN}};
     while (waitpid(pid, &status, WNOHANG) == 0) {
         if (poll(fds, 2, fds[1].fd < 0 ? HANG_UP_MS : -1) == 0)
             kill(-pid, SIGKILL);
@@ -187,7 +186,7 @@ void command_start_beside(const struct command *worker, const char *cgroup,
     } else {
         for (int fd = 0; fd < 3; fd++)
             close(fd);
-        child_describe_end(&child, wait_or_hang_up(child.pid, RESULT_FD), &result);
+        child_describe_end(&child, child_wait_or_hang_up(child.pid, RESULT_FD), &result);
     }
     _exit(file_write_all(RESULT_FD, result.data, result.length) < 0);
 }

@@ -7,13 +7,12 @@
  *
  * An agent may come and go meanwhile. A dead shim with no exit in its status is a lost worker.
  */
-#include "daemon/shim/shim.h"
+#include "daemon/shim/warm.h"
 
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/file.h"
 #include "common/memory.h"
-#include "daemon/shim/process.h"
 #include "proto/progress.h"
 
 #include <fcntl.h>
@@ -34,6 +33,7 @@ struct shim {
     struct command command;
     const char *cgroup;
     struct child worker;
+    struct warm warm;
     struct output output;
     int status, signals, agent, terminal;
     bool news; /* the agent has not been told of the last entry in the status */
@@ -70,19 +70,47 @@ static void record_exit(struct shim *shim, struct buffer *facts)
     shim->exited = true;
 }
 
+static void worker_ended(struct shim *shim, int status)
+{
+    struct buffer facts = {0};
+
+    if (shim->exited)
+        return;
+    child_describe_end(&shim->worker, status, &facts);
+    record_exit(shim, &facts);
+}
+
+static bool is_warm(const struct shim *shim)
+{
+    return shim->warm.keeper.pid;
+}
+
+static bool keeper_was_killed(const struct shim *shim)
+{
+    return is_warm(shim) && shim->warm.channel < 0 &&
+           !(shim->exited && facts_number(&shim->warm.news, FACT_GONE));
+}
+
 /* Whether any of the tree is left. */
 static bool reap(struct shim *shim)
 {
     pid_t pid;
 
-    for (int status; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        struct buffer facts = {0};
-        if (pid != shim->worker.pid || shim->exited)
-            continue;
-        child_describe_end(&shim->worker, status, &facts);
-        record_exit(shim, &facts);
-    }
-    return pid == 0;
+    for (int status; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+        if (pid == shim->worker.pid)
+            worker_ended(shim, status);
+    if (!is_warm(shim))
+        return pid == 0;
+    warm_listen(&shim->warm);
+    if (facts_text(&shim->warm.news, FACT_WAIT_STATUS))
+        worker_ended(shim, (int)facts_number(&shim->warm.news, FACT_WAIT_STATUS));
+    return pid == 0 || shim->warm.channel >= 0 || leaf_is_populated(shim->cgroup);
+}
+
+/* A warm worker's pid is free again as soon as its keeper has reaped it. */
+static bool worker_is_there(const struct shim *shim)
+{
+    return !shim->exited && (!is_warm(shim) || process_lives(&shim->warm.worker));
 }
 
 static void terminate(struct shim *shim)
@@ -90,7 +118,8 @@ static void terminate(struct shim *shim)
     if (shim->asked || shim->exited)
         return;
     shim->asked = true;
-    processes_add_programs(&shim->programs, shim->worker.pid);
+    if (worker_is_there(shim))
+        processes_add_programs(&shim->programs, shim->worker.pid);
     for (size_t i = 0; i < shim->programs.count; i++) {
         const struct process *program = &shim->programs.items[i];
         /* Ending the `tee` of a pipeline would break the program while it saves. */
@@ -102,8 +131,9 @@ static void terminate(struct shim *shim)
 
 static bool is_our_child(const struct process *process, const void *context)
 {
-    (void)context;
-    return process->parent == getpid();
+    const struct process *keeper = context;
+    return process->parent == getpid() ||
+           (keeper->pid && process->parent == keeper->pid && process_lives(keeper));
 }
 
 static void kill_tree(struct shim *shim)
@@ -112,8 +142,10 @@ static void kill_tree(struct shim *shim)
 
     if (!shim->killed_ms)
         shim->killed_ms = clock_steady_ms();
-    leaf_kill(shim->cgroup);
-    processes_add_families(&tree, is_our_child, NULL);
+    /* A keeper is in the cgroup too, and has yet to say how the worker ended. */
+    if (shim->warm.channel < 0)
+        leaf_kill(shim->cgroup);
+    processes_add_families(&tree, is_our_child, &shim->warm.keeper);
     processes_kill(&tree);
     if (clock_steady_ms() - shim->killed_ms <= STUCK_AFTER_MS)
         return;
@@ -137,7 +169,7 @@ static void print_stack(const struct shim *shim)
     struct progress_block block;
     struct process process;
 
-    if (fd < 0 || read(fd, &block, sizeof block) != sizeof block || shim->exited ||
+    if (fd < 0 || read(fd, &block, sizeof block) != sizeof block || !worker_is_there(shim) ||
         !process_read((pid_t)block.stack_pid, &process) ||
         !process_descends(process.pid, is_in_worker, shim))
         return;
@@ -182,6 +214,9 @@ static int recheck_after_ms(const struct shim *shim)
 {
     if (shim->stuck)
         return RECHECK_STUCK_MS;
+    /* The keeper, in its last moment, may be all that is left in the cgroup. */
+    if (is_warm(shim) && shim->warm.channel < 0)
+        return 1;
     return shim->exited || shim->killed_ms ? RECHECK_MS : -1;
 }
 
@@ -191,7 +226,8 @@ static void watch_tree(struct shim *shim)
         struct pollfd fds[] = {{.fd = shim->signals, .events = POLLIN},
                                {.fd = shim->agent, .events = POLLIN},
                                {.fd = SHIM_LISTENER_FD, .events = POLLIN},
-                               output_awaits(&shim->output)};
+                               output_awaits(&shim->output),
+                               {.fd = shim->warm.channel, .events = POLLIN}};
         struct signalfd_siginfo taken = {0};
 
         if (shim->news)
@@ -201,7 +237,7 @@ static void watch_tree(struct shim *shim)
         if (fds[0].revents)
             (void)!read(shim->signals, &taken, sizeof taken);
         /* First, so that a worker that has already exited does not count as asked. */
-        if (!reap(shim) || shim->rounds_of_only_dead > 1)
+        if (!reap(shim) || keeper_was_killed(shim) || shim->rounds_of_only_dead > 1)
             return;
         if (taken.ssi_signo == SIGTERM)
             terminate(shim);
@@ -237,6 +273,20 @@ static int open_stdio(struct shim *shim, struct error *err)
     return 0;
 }
 
+static bool start_warm(struct shim *shim, const struct buffer *request)
+{
+    bool started = warm_start(&shim->warm, request, &shim->command, shim->cgroup,
+                              (int[]){shim->agent, shim->signals});
+    const char *note = facts_text(&shim->warm.news, FACT_NOTE);
+
+    if (note) {
+        output_remark(&shim->output, "starting cold", note);
+        packet_send(shim->agent, (struct packet){.kind = PACKET_OUTPUT});
+    }
+    shim->worker = (struct child){.pid = shim->warm.worker.pid, .failure = -1};
+    return started;
+}
+
 /* The shim keeps the worker's end of its output open, so a worker may close and reopen it. */
 static int start_worker(struct shim *shim, const struct buffer *request, struct error *err)
 {
@@ -244,7 +294,7 @@ static int start_worker(struct shim *shim, const struct buffer *request, struct 
     struct buffer facts = {0};
     struct process worker = {0};
 
-    if (user_find(facts_text(request, FACT_USER), &shim->user, err) < 0)
+    if (user_find(request, &shim->user, err) < 0)
         return error_result(err);
     /* The directory stays the agent's, so the user can write these but not replace them. */
     if (shim->user.name && (chown(SPOOL_REPORTS, shim->user.uid, shim->user.gid) < 0 ||
@@ -254,27 +304,21 @@ static int start_worker(struct shim *shim, const struct buffer *request, struct 
         return error_result(err);
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return error_sys(err, errno, "cannot become the reaper of the worker's processes");
-    if (open_stdio(shim, err) < 0 ||
-        command_start(&shim->command, shim->cgroup, &shim->worker, err) < 0)
+    if (open_stdio(shim, err) < 0)
         return error_result(err);
     accept_agent(shim);
+    if (facts_number(request, FACT_WARM) && start_warm(shim, request))
+        worker = shim->warm.worker;
+    else if (command_start(&shim->command, shim->cgroup, &shim->worker, err) == 0)
+        process_read(shim->worker.pid, &worker);
+    else
+        return error_result(err);
 
-    process_read(shim->worker.pid, &worker);
     facts_add(&facts, FACT_BOOT_ID, process_boot_id());
     facts_add_number(&facts, FACT_START_TIME, worker.start_time);
     facts_add_number(&facts, FACT_PID, shim->worker.pid);
     record(shim, &facts);
     return 0;
-}
-
-/* So that stopping the agent's service does not reach the shim. */
-static int leave_agent(const char *cgroup, struct error *err)
-{
-    pid_t pid = cgroup ? leaf_fork(cgroup) : 0;
-
-    if (pid > 0)
-        _exit(0);
-    return pid < 0 ? error_sys(err, errno, "cannot enter the cgroup '%s'", cgroup) : 0;
 }
 
 static int take_signals(void)
@@ -293,7 +337,8 @@ static int take_signals(void)
 
 int supervise(const struct buffer *request)
 {
-    static struct shim shim = {.agent = -1, .terminal = -1, .output = {.source = -1, .copier = -1}};
+    static struct shim shim = {
+        .agent = -1, .warm.channel = -1, .terminal = -1, .output = {.source = -1, .copier = -1}};
     const char *spool = facts_text(request, FACT_SPOOL);
     struct buffer failure = {0};
     struct error err;
@@ -301,6 +346,11 @@ int supervise(const struct buffer *request)
     closefrom(SHIM_LEASES_FD + 1);
     fcntl(SHIM_LISTENER_FD, F_SETFD, FD_CLOEXEC);
     fcntl(SHIM_LEASES_FD, F_SETFD, FD_CLOEXEC);
+    /* It comes as standard output, which the shim's children would keep open. */
+    if (facts_number(request, FACT_WARM)) {
+        shim.warm.channel = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    }
     if (!spool || chdir(spool) < 0)
         return EXIT_FAILURE;
     shim.status = open(SPOOL_STATUS, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
@@ -315,7 +365,7 @@ int supervise(const struct buffer *request)
                                     .argv = facts_list(request, FACT_ARGUMENT),
                                     .environment = facts_list(request, FACT_VARIABLE),
                                     .pty = facts_number(request, FACT_PTY)};
-    if (leave_agent(facts_text(request, FACT_SHIM_CGROUP), &err) < 0 ||
+    if (leaf_move_self(facts_text(request, FACT_SHIM_CGROUP), &err) < 0 ||
         start_worker(&shim, request, &err) < 0) {
         command_describe_failure(&err, &failure);
         record_exit(&shim, &failure);
@@ -323,6 +373,8 @@ int supervise(const struct buffer *request)
         watch_tree(&shim);
         output_finish(&shim.output);
     }
+    if (keeper_was_killed(&shim) || shim.warm.channel >= 0)
+        return EXIT_FAILURE;
     /* Before the GPUs are called free, which the agent may see before we have exited. */
     close(SHIM_LEASES_FD);
     record_number(&shim, FACT_GONE, 1);

@@ -7,10 +7,13 @@
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-int user_find(const char *name, struct user *user, struct error *err)
+int user_find(const struct buffer *request, struct user *user, struct error *err)
 {
+    const char *name = facts_text(request, FACT_USER);
+    int mask = facts_text(request, FACT_UMASK) ? (int)facts_number(request, FACT_UMASK) & 0777 : -1;
     const struct passwd *entry = getpwnam(name);
     int64_t uid = -1;
 
@@ -18,7 +21,7 @@ int user_find(const char *name, struct user *user, struct error *err)
         entry = getpwuid((uid_t)uid);
     /* In a container, our own uid may have no name. */
     if ((entry ? entry->pw_uid : uid) == geteuid()) {
-        *user = (struct user){.uid = geteuid(), .gid = getegid()};
+        *user = (struct user){.uid = geteuid(), .gid = getegid(), .umask = mask};
         return 0;
     }
     if (!entry)
@@ -26,12 +29,14 @@ int user_find(const char *name, struct user *user, struct error *err)
     if (geteuid() != 0)
         return error_set(err, EPERM,
                          "this node's agent is not root, so it cannot run a job as '%s'", name);
-    *user = (struct user){entry->pw_uid, entry->pw_gid, xstrdup(entry->pw_name)};
+    *user = (struct user){entry->pw_uid, entry->pw_gid, xstrdup(entry->pw_name), mask};
     return 0;
 }
 
 int user_become(const struct user *user, struct error *err)
 {
+    if (user->umask >= 0)
+        umask((mode_t)user->umask);
     if (!user->name || geteuid() == user->uid)
         return 0;
     if (initgroups(user->name, user->gid) < 0 || setgid(user->gid) < 0 || setuid(user->uid) < 0)

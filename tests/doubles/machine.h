@@ -22,7 +22,8 @@
  *   DOUBLE_HUNG       its kernels never end
  *
  * DOUBLE_INCIDENTS names a file through which a test changes what NVML says to a running program.
- * Its lines are `xid CARD NUMBER`, `ecc CARD COUNT`, `lost CARD 1` and `process CARD PID`.
+ * Its lines are `xid CARD NUMBER`, `ecc CARD COUNT`, `lost CARD 1`, `process CARD PID` and
+ * `use CARD PERCENT`.
  */
 #pragma once
 

@@ -282,6 +282,31 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
     return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *use)
+{
+    REQUIRE(enter_device(device));
+    *use = (nvmlUtilization_t){.gpu = (unsigned)incident("use", device->card, NULL), .memory = 33};
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
+                                      unsigned *celsius)
+{
+    REQUIRE(enter_device(device));
+    *celsius = 40 + (unsigned)device->card;
+    return sensor == NVML_TEMPERATURE_GPU ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* Only the first card has a meter. */
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts)
+{
+    REQUIRE(enter_device(device));
+    if (device->card)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *milliwatts = 70500;
+    return NVML_SUCCESS;
+}
+
 struct nvmlEventSet_st {
     bool registered[DOUBLE_MAX_CARDS];
     long line[DOUBLE_MAX_CARDS];

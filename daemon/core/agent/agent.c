@@ -8,6 +8,7 @@
 
 enum {
     RETRY_REFUSED_MS = 5000,
+    MEASURE_EVERY_MS = 5000,
     EXIT_WITHIN_MS = 5000
 };
 
@@ -218,6 +219,10 @@ static void take_event(struct step *step, const struct agent_event *event)
         if (core->connected[AGENT_CONTROL_LINK])
             step_send(step, AGENT_CONTROL_LINK, MSG_REMOVED)->removal = event->removal;
         break;
+    case AGENT_MEASURED:
+        if (core->welcomed)
+            step_send(step, AGENT_CONTROL_LINK, MSG_READINGS)->readings = event->readings;
+        break;
     case AGENT_EXAMINED:
         DL_FOREACH (core->attempts, attempt)
             if (attempt->examination <= event->examination)
@@ -228,6 +233,17 @@ static void take_event(struct step *step, const struct agent_event *event)
         if (attempt)
             node_attempt_learn(step, attempt, event);
     }
+}
+
+static int64_t earlier(int64_t left, int64_t right)
+{
+    return left < right ? left : right;
+}
+
+static int64_t next_measurement(const struct agent_core *core)
+{
+    return core->welcomed && core->node.gpu_count && !core->node.simulated ? core->measure_ms
+                                                                           : NEVER;
 }
 
 void agent_step(struct agent_core *core, const struct agent_event *event,
@@ -248,18 +264,17 @@ void agent_step(struct agent_core *core, const struct agent_event *event,
     } else if (core->speak_ms <= step.now_ms) {
         say_hello(&step);
     }
+    if (next_measurement(core) <= step.now_ms) {
+        step_emit(&step, AGENT_MEASURE, NULL, 0);
+        core->measure_ms = step.now_ms + earlier(core->heartbeat_ms, MEASURE_EVERY_MS);
+    }
     if (core->exit_ms != NEVER && ((!busy && !core->removals) || core->exit_ms <= step.now_ms))
         step_emit(&step, AGENT_EXIT, NULL, 0);
 }
 
-static int64_t earlier(int64_t left, int64_t right)
-{
-    return left < right ? left : right;
-}
-
 int64_t agent_deadline(const struct agent_core *core)
 {
-    int64_t deadline = earlier(core->speak_ms, core->exit_ms);
+    int64_t deadline = earlier(earlier(core->speak_ms, core->exit_ms), next_measurement(core));
     const struct node_attempt *attempt;
 
     DL_FOREACH (core->attempts, attempt)

@@ -44,6 +44,14 @@ struct agent_sample {
     bool suspended;
 };
 
+/* A job's command, as a warm interpreter takes it. */
+struct warm_command {
+    const char *obstacle;       /* why it must start cold; or else: */
+    struct strings interpreter; /* Python and its own flags */
+    struct strings arguments;   /* what follows; or */
+    const char *words;          /* the same, for bash to expand */
+};
+
 enum agent_event_kind {
     AGENT_TIMER,        /* agent_deadline has come */
     AGENT_NODE,         /* node, interface: at the start, and when they change */
@@ -53,6 +61,8 @@ enum agent_event_kind {
     AGENT_MESSAGE,      /* link, message */
     AGENT_REMOVED,      /* removal */
     AGENT_EXAMINED,     /* examination: the latest that is done, after any NODE that it led to */
+    AGENT_MEASURED,     /* readings */
+
     /* These name an attempt by `id`. */
     AGENT_PREPARED, /* outcome */
     AGENT_SAVED,    /* outcome.error */
@@ -79,6 +89,7 @@ struct agent_event {
     const struct message *message;
     struct removal removal;
     int64_t examination;
+    struct readings readings;
 
     struct attempt_id id;
     struct agent_outcome outcome;
@@ -103,6 +114,7 @@ enum agent_effect_kind {
     AGENT_REMOVE,   /* removal; answer REMOVED */
     AGENT_RECHECK,  /* forget the GPUs' faults, and look again */
     AGENT_EXAMINE,  /* examination: check the GPUs' health now; answer EXAMINED */
+    AGENT_MEASURE,  /* the GPUs; answer MEASURED */
     AGENT_EXIT,
     /* These have an attempt's `record`. */
     AGENT_PREPARE, /* answer PREPARED; rank 0's node leases ports and marks the run directory */
@@ -112,7 +124,7 @@ enum agent_effect_kind {
     AGENT_VACATE,  /* no process is left or will start: give up the leases and the cgroup */
     AGENT_DISCARD, /* remove all that is left of the attempt */
     /* These also name a `worker`. */
-    AGENT_LAUNCH, /* argv, environment, output_file; give WORKER and GREW as it goes */
+    AGENT_LAUNCH, /* argv, environment, output_file, warm; give WORKER and GREW as it goes */
     AGENT_PRINT_STACK,
     AGENT_TERMINATE,
     AGENT_KILL,
@@ -131,6 +143,7 @@ struct agent_effect {
     size_t worker;
     struct strings argv, environment;
     const char *output_file;
+    const struct warm_command *warm; /* if the job has `preload` */
     enum stream stream;
     int64_t offset;
 };

@@ -235,6 +235,12 @@ void launch_workers(struct step *step, const struct node_attempt *attempt)
     const struct node_info *node = &step->core->node;
     struct arena *arena = &step->effects->arena;
     struct strings visible = visible_gpus(&record->prepare, arena);
+    struct warm_command *warm = NULL;
+
+    if (record->prepare.spec.preload.count) {
+        warm = arena_alloc(arena, 1, sizeof *warm);
+        *warm = warm_command_of(&record->prepare.spec, arena);
+    }
 
     for (size_t i = 0; i < record->prepare.worker_count; i++) {
         struct overrides own = {.arena = arena, .job = record->prepare.spec.env};
@@ -245,6 +251,7 @@ void launch_workers(struct step *step, const struct node_attempt *attempt)
         set_gpus(&own, node, record, visible, i);
         effect->environment = merge(&own);
         effect->argv = command_of(&record->prepare.spec, arena);
+        effect->warm = warm;
         effect->output_file = agent_output_file(&record->prepare, node->name, i, arena);
     }
 }

@@ -67,7 +67,8 @@ struct agent_core {
     bool welcomed;
     int64_t heartbeat_ms;
     int64_t speak_ms; /* when HELLO or HEARTBEAT is next due */
-    int64_t exit_ms;  /* after EXIT, when to stop waiting for workers and removals */
+    int64_t measure_ms;
+    int64_t exit_ms; /* after EXIT, when to stop waiting for workers and removals */
     int64_t removals, examinations;
     struct node_attempt *attempts;
     /* The last that the head closed, so that a late PREPARE and START cannot run one again. */
@@ -119,3 +120,6 @@ void progress_report(struct step *step, struct node_attempt *attempt,
 /* launch.c */
 const struct gpu_info *node_find_gpu(const struct node_info *node, const char *uuid);
 void launch_workers(struct step *step, const struct node_attempt *attempt);
+
+/* warm.c */
+struct warm_command warm_command_of(const struct job_spec *spec, struct arena *arena);
