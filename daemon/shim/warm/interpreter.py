@@ -231,7 +231,8 @@ def hasten_rendezvous() -> None:
         began = time.monotonic()
         while rank and (waited := time.monotonic() - began) < STORE_OPENS_WITHIN_SECONDS:
             try:
-                socket.create_connection((hostname, port), STORE_OPENS_WITHIN_SECONDS).close()
+                address: Any = hostname.encode(), port  # a str would load the IDNA codec
+                socket.create_connection(address, STORE_OPENS_WITHIN_SECONDS).close()
                 break
             except ConnectionRefusedError:
                 time.sleep(0.001 + waited / 20)
