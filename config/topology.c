@@ -80,8 +80,9 @@ static int parse_matrix(char *text, struct arena *arena, struct numbers *links, 
                         struct error *err)
 {
     size_t gpus = 0, row = 0;
+    const char *line_end = strstr(text, "\r\n") ? "\n" : "\r\n";
 
-    for (char *content; (!gpus || row < gpus) && (content = strsep(&text, "\n"));) {
+    for (char *content; (!gpus || row < gpus) && (content = strsep(&text, line_end));) {
         char *cells;
 
         ++*line;
@@ -119,7 +120,7 @@ static int read_topology(struct reader *reader, const struct key *key, const str
         return error_result(err);
     if (file_read(path, MAX_TOPOLOGY_BYTES, &text, err) < 0)
         return error_context(err, "%s: %s", place_text(value->place).text, reader->path);
-    buffer_append(&text, "\n", 1);
+    buffer_append(&text, "", 1);
     if (parse_matrix(text.data, reader->arena, field, &line, err) < 0)
         return error_at(err, value->place,
                         "%s: %s:%d: %s; save the whole output of `nvidia-smi topo -m`",

@@ -42,6 +42,8 @@ static void topology_gives_links_and_gpus(void **state)
     assert_int_equal(node.links.items[7], LINK_PXB);
     assert_contains(cluster_error("nodes: [{name: b, simulate: {gpus: 4, topology: t}}]"),
                     "has 3 GPUs");
+    save("t", "GPU0 GPU1\rGPU0 X NV1\rGPU1 NV1 X\r");
+    assert_int_equal(good_cluster(text).nodes[1].simulate.links.items[1], LINK_NVLINK);
     save("t", "GPU0 GPU1\nGPU0 X NV1\n");
     assert_contains(cluster_error(text), "row of GPU1 is missing");
 }
