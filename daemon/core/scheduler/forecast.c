@@ -1,4 +1,5 @@
-/* forecast.c - who is ahead of a waiting job, and when time limits say that it will start. */
+/* forecast.c - who is ahead of a waiting job, and when time limits and preemption say that it
+ * will start. */
 #include "common/cleanup.h"
 #include "common/memory.h"
 #include "daemon/core/scheduler/explain.h"
@@ -95,7 +96,7 @@ static int compare_endings(const void *a, const void *b)
     return 0;
 }
 
-/* Let jobs end until this one can start. Gives false if those with time limits are not enough. */
+/* Let jobs end until this one can start. Gives false if those with a known end are not enough. */
 static bool wait_for_room(struct forecast *forecast, const struct scheduler_job *job)
 {
     const struct needs *needs = needs_of(job);
@@ -127,11 +128,20 @@ static void imagine_start(struct forecast *forecast, struct scheduler_job *job)
     forecast->endings[at] = ending;
 }
 
+static int64_t gone_by(const struct scheduler *scheduler, const struct turn *turn,
+                       const struct grant *grant)
+{
+    int64_t gives_way = grant->claim ? NEVER : preemptible_from(turn, grant);
+
+    return smaller(grant_end(scheduler, grant), larger(gives_way, scheduler->now));
+}
+
 int64_t start_estimate(struct scheduler *scheduler, struct scheduler_job *job,
                        const struct ahead *ahead)
 {
     struct grant *const lists[] = {scheduler->grants, scheduler->claims};
     struct forecast forecast = {.scheduler = scheduler, .time = scheduler->now};
+    const struct turn turn = turn_of(job);
     size_t room = ahead->listed + 1;
     bool known = true;
 
@@ -140,11 +150,12 @@ int64_t start_estimate(struct scheduler *scheduler, struct scheduler_job *job,
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (struct grant *grant = lists[i]; grant; grant = grant->next)
             room++;
+    borrowers_mark(scheduler);
     forecast.endings = xcalloc(room, sizeof *forecast.endings);
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (struct grant *grant = lists[i]; grant; grant = grant->next)
             forecast.endings[forecast.count++] =
-                (struct ending){grant, .at = grant_end(scheduler, grant)};
+                (struct ending){grant, .at = gone_by(scheduler, &turn, grant)};
     qsort(forecast.endings, forecast.count, sizeof *forecast.endings, compare_endings);
 
     for (size_t i = 0; known && i < ahead->listed; i++)

@@ -227,7 +227,9 @@ void say_node(struct buffer *out, const struct scheduler *scheduler, const struc
                               say_amount(resource, supply).text,
                               say_amount(resource, need_of(needs, resource) * together).text);
         }
-        if (!lacks)
+        if (!lacks && capacity >= needs->min_workers)
+            buffer_printf(out, "has room for it");
+        else if (!lacks)
             buffer_printf(out, "has room for %s", text_count(capacity, "worker").text);
         if (needs->gpus)
             say_unusable(out, node, matching);

@@ -52,7 +52,7 @@ static void details_say_what_each_node_lacks_and_who_is_ahead(void **state)
                         "job 2 (user1, came first)\n");
 }
 
-static void start_is_estimated_only_from_time_limits(void **state)
+static void start_is_estimated_from_time_limits(void **state)
 {
     struct pool *pool = *state;
 
@@ -66,6 +66,21 @@ static void start_is_estimated_only_from_time_limits(void **state)
     assert_int_equal(why(pool, endless).starts_in_ms.value, 270 * MINUTE);
     assert_false(why(pool, last).starts_in_ms.given);
     assert_null(why(pool, last).advice);
+}
+
+static void estimate_is_when_a_preemptible_job_gives_way(void **state)
+{
+    struct pool *pool = *state;
+
+    add_node(pool, 8);
+    struct job *running = SUBMIT(pool, ASK(8, 1), .preemptible = true, .time_limit_ms = 5 * HOUR);
+    struct job *next = SUBMIT(pool, ASK(1, 1)), *lesser = SUBMIT(pool, ASK(8, 1), .priority = -1);
+    assert_int_equal(why(pool, next).starts_in_ms.value, HOUR);
+    assert_false(why(pool, lesser).starts_in_ms.given);
+    advance(pool, HOUR - 1);
+    assert_int_equal(running->state, RUNNING);
+    advance(pool, 1);
+    assert_int_equal(running->state, STOPPING);
 }
 
 static void advice_is_a_change_that_does_start_the_job(void **state)
@@ -122,7 +137,8 @@ int main(void)
         POOL_TEST(job_waits_for_the_drained_node_that_alone_fits),
         POOL_TEST(job_waits_for_memory_beside_idle_gpus),
         POOL_TEST(details_say_what_each_node_lacks_and_who_is_ahead),
-        POOL_TEST(start_is_estimated_only_from_time_limits),
+        POOL_TEST(start_is_estimated_from_time_limits),
+        POOL_TEST(estimate_is_when_a_preemptible_job_gives_way),
         POOL_TEST(advice_is_a_change_that_does_start_the_job),
         POOL_TEST(advice_keeps_the_jobs_size_where_it_can),
         POOL_TEST(foresight_changes_nothing),
