@@ -171,6 +171,8 @@ static const struct key queue_keys[] = {
      .doc = "The time limit of a job that gives none."},
     {"max_time", .type = &time_limit_type, QUEUE(max_time_ms), .min = 1, .max = LONGEST_MS,
      .doc = "The longest time limit that a job may have."},
+    {"max_priority", .type = &optional_integer_type, QUEUE(max_priority), .max = 1000000,
+     .otherwise = "no limit", .doc = "The highest priority that a job may have."},
     {"preemptible", .type = &boolean_type, QUEUE(preemptible), CHOICES(booleans, 0),
      .preset = "false", .doc = "What holds for a job that does not say."},
     {0},

@@ -151,6 +151,17 @@ static bool allows_optional(const struct key *key, const void *field)
 const struct type optional_boolean_type = {
     .parse = parse_optional_boolean, .expects = "true or false", OPTIONAL_FIELD};
 
+static bool parse_optional_integer(const struct key *key, const char *text, void *field)
+{
+    struct optional *number = field;
+
+    number->given = true;
+    return parse_integer(key, text, &number->value);
+}
+
+const struct type optional_integer_type = {
+    .parse = parse_optional_integer, .expect = expect_integer, OPTIONAL_FIELD};
+
 static bool parse_quota(const struct key *key, const char *text, void *field)
 {
     struct optional *quota = field;

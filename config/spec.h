@@ -163,7 +163,8 @@ struct queue_spec {
     struct strings nodes;                     /* each by its own name; empty: all */
     struct optional gpu_quota, gpus_per_user; /* in thousandths */
     int64_t default_time_ms, max_time_ms;     /* 0: none */
-    bool preemptible;                         /* unless the job says otherwise */
+    struct optional max_priority;
+    bool preemptible; /* unless the job says otherwise */
 };
 
 /* Of finished jobs. */

@@ -117,3 +117,31 @@ def test_a_sweep_runs_only_so_many_at_once(node):
     assert "at most 2" in node.show(jobs[2])["reason"]
     release(node, "end0", jobs[0])
     node.wait_running(jobs[2])
+
+
+def test_a_dry_run_of_a_sweep_speaks_for_its_first_job(node):
+    why = node.json("submit", "--dry-run", "-g", 8, "--set", "sweep.N=1..5", "--", "true")
+    assert why["summary"] == "the sweep's first job: it would start at once"
+
+
+def test_update_cannot_take_a_job_past_its_queues_limits(make_pool):
+    queues = [{"name": "open"}, {"name": "short", "max_time": "1h", "max_priority": 2}]
+    pool = make_pool(simulated(nodes=1, gpus=1, queues=queues))
+    pool.submit(yaml=held("end"))
+    number = pool.submit(yaml=held("end"))
+    pool.ctl("update", number, "--set", "queue=short", "--set", "priority=2")
+    assert pool.show(number)["time_limit"] == 3600
+    refusal = "priority is 3, but queue short allows at most 2"
+    assert refusal in pool.ctl("update", number, "--set", "priority=3", status=125).stderr
+    urgent = pool.write("urgent.yaml", job("true", queue="short", priority=3))
+    assert refusal in pool.ctl("submit", urgent, status=125).stderr
+
+
+def test_a_job_runs_after_another_and_is_cancelled_if_that_fails(node):
+    first = node.submit(yaml=held("first"))
+    second = node.submit(yaml=job("test -e first && exit 3", after=[first]))
+    third = node.submit(yaml=job("true", after=[second]))
+    assert node.show(second)["reason"] == f"waits for job {first} to succeed"
+    release(node, "first", first)
+    assert node.wait(second)["exit_code"] == 3
+    assert (node.wait(third)["state"], node.show(third)["attempts"]) == ("cancelled", 0)

@@ -33,6 +33,17 @@ static bool queue_admits(const struct queue_spec *queue, const char *user)
     return queue->users.count == 0;
 }
 
+int64_t queue_time_limit(const struct cluster_spec *cluster, const char *name)
+{
+    for (size_t i = 0; i < cluster->queue_count; i++) {
+        const struct queue_spec *queue = &cluster->queues[i];
+
+        if (strcmp(name, queue->name) == 0)
+            return queue->default_time_ms ? queue->default_time_ms : queue->max_time_ms;
+    }
+    return 0;
+}
+
 /* A queue that is unknown, or closed to the user, is left for the scheduler to refuse. */
 static void resolve_queue(const struct cluster_spec *cluster, const char *user,
                           struct job_spec *spec)
@@ -44,8 +55,7 @@ static void resolve_queue(const struct cluster_spec *cluster, const char *user,
             continue;
         spec->queue = queue->name;
         if (!spec->time_limit_ms)
-            spec->time_limit_ms =
-                queue->default_time_ms ? queue->default_time_ms : queue->max_time_ms;
+            spec->time_limit_ms = queue_time_limit(cluster, queue->name);
         if (!spec->preemptible.given)
             spec->preemptible = (struct optional){true, queue->preemptible};
         return;

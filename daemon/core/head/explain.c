@@ -233,5 +233,7 @@ void explain_submission(struct head *head, const struct submission *submission, 
         wait_for_forerunner(forerunner, arena, &reason);
     else
         scheduler_foresee(head->scheduler, &demand, head->now.steady, arena, &reason);
+    if (!forerunner && submission->job_count > 1)
+        reason.summary = arena_printf(arena, "the sweep's first job: %s", reason.summary);
     take_reason(head, &reason, arena, explanation);
 }

@@ -51,6 +51,8 @@ bool has_come(struct head *head, int64_t at);
 
 /* admit.c */
 struct terms *terms_for(struct head *head, const struct submission *submission);
+/* For a job that gives none; 0 for no limit. */
+int64_t queue_time_limit(const struct cluster_spec *cluster, const char *name);
 struct demand demand_of_job(const struct job *job);
 struct demand demand_of_submission(const struct submission *submission);
 

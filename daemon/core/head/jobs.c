@@ -261,12 +261,14 @@ int job_update(struct head *head, struct job *job, const struct update *update, 
         demand.priority = update->priority.value;
     if (update->time_limit_ms.given)
         demand.time_limit_ms = update->time_limit_ms.value;
+    if (!demand.time_limit_ms && (update->queue || update->time_limit_ms.given))
+        demand.time_limit_ms = queue_time_limit(head->cluster, demand.queue);
     if (update->num_workers.given) {
         scaling->num_workers = update->num_workers.value;
         scaling->min_workers = lesser(scaling->min_workers, scaling->num_workers);
     }
     bool asks_anew = update->queue || update->num_workers.given;
-    if ((asks_anew || update->time_limit_ms.given) &&
+    if ((asks_anew || update->time_limit_ms.given || demand.priority > job->priority) &&
         scheduler_admit(head->scheduler, &demand, !asks_anew, err) < 0)
         return error_result(err);
 

@@ -3,6 +3,7 @@
 #include "daemon/core/scheduler/words.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 static void say_usable_queues(struct buffer *out, const struct scheduler *scheduler,
                               const char *user)
@@ -44,6 +45,9 @@ static int check_queue(struct buffer *out, const struct scheduler *scheduler,
                       "on_time_limit: requeue to carry on from a checkpoint",
                       text_duration(demand->time_limit_ms).text, queue->name,
                       text_duration(queue->max_time_ms).text);
+    else if (queue->max_priority.given && demand->priority > queue->max_priority.value)
+        buffer_printf(out, "priority is %" PRId64 ", but queue %s allows at most %" PRId64,
+                      demand->priority, queue->name, queue->max_priority.value);
     else if (queue->gpus_per_user.given && gpus > queue->gpus_per_user.value)
         buffer_printf(out, "the job needs %s, but queue %s allows each user %s",
                       say_amount(RESOURCE_GPUS, gpus).text, queue->name,

@@ -17,5 +17,5 @@ nodes:
     simulate: &small {gpus: 4, model: V100, cpus: 40, memory: 512G}
   - {name: m, address: 192.0.2.1, simulate: *small}
 queues:
-  - {name: short, users: [a], nodes: ["n[01-02]"], gpu_quota: 4, gpus_per_user: 2, default_time: 1h, max_time: 2h, preemptible: true}
+  - {name: short, users: [a], nodes: ["n[01-02]"], gpu_quota: 4, gpus_per_user: 2, default_time: 1h, max_time: 2h, max_priority: 5, preemptible: true}
 retention: {logs_age: 30d, logs_size: 1G}
