@@ -1,5 +1,6 @@
 """Starting, finding and stopping pools."""
 
+import os
 import signal
 from pathlib import Path
 
@@ -143,3 +144,12 @@ def test_eviction_moves_a_job(pool):
     node = pool.wait_running(job)["workers"][0]["node"]
     pool.ctl("drain", node, "--evict")
     assert pool.wait_running(job, attempts=2)["workers"][0]["node"] != node
+
+
+def test_up_right_after_a_kill_replaces_the_daemon_that_is_still_dying(pool):
+    for _ in range(10):
+        killed = [pool.head_pid(), pool.nodes()["n1"]["pid"]]
+        for pid in killed:
+            os.kill(pid, signal.SIGKILL)
+        pool.up()
+        assert not {pool.head_pid(), pool.nodes()["n1"]["pid"]} & set(killed)

@@ -27,7 +27,11 @@ class Tmux:
             screen = self("capture-pane", "-p")
             return re.search(pattern, screen) and screen
 
-        return wait_until(matching, f"{pattern} on the screen")
+        try:
+            return wait_until(matching, f"{pattern} on the screen")
+        except AssertionError:
+            print(self("capture-pane", "-p"))
+            raise
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def in_training(pool, job, after_attempt, steps):
             begun and len(re.findall(r"step +\d+/", pool.logs(job, "--rank", 0))) >= steps and shown
         )
 
-    return wait_until(training, "an attempt to train", timeout=180)
+    return wait_until(training, "an attempt to train", timeout=120)
 
 
 def kill_daemon(pool, kind, chance):
