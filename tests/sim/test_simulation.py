@@ -41,7 +41,7 @@ BUGS = {
         "agent/attempt.c",
         "MSG_START && attempt->stage == STAGE_PREPARED",
         "MSG_START && attempt->stage >= STAGE_PREPARED",
-        "started twice",
+        "started twice|invariant 1",
     ),
     "an attempt ends before its output is delivered": (
         "agent/flow.c",
