@@ -5,6 +5,8 @@ BUILD ?= build
 VENV ?= $(BUILD)/venv
 PREFIX ?= /usr/local
 PYTHON ?= python3
+# Tests of whole programs spend much of their time waiting.
+PYTEST_JOBS ?= --numprocesses $$(($$(nproc) + 1)) --dist loadfile
 
 PACKAGES := build-essential pkg-config libzmq3-dev libcjson-dev libyaml-dev libsqlite3-dev \
 	libev-dev uthash-dev libhwloc-dev libdlpack-dev libsystemd-dev zlib1g-dev libcmocka-dev \
@@ -87,7 +89,7 @@ test-sanitized:
 	$(MAKE) BUILD=$(BUILD)/sanitized VENV=$(VENV) SANITIZE=1 test-unit
 
 test-programs: all $(TEST_NEEDS) $(VENV_READY)
-	TRAIND_BUILD=$(abspath $(BUILD)) $(VENV)/bin/pytest $(PYTEST_ARGS)
+	TRAIND_BUILD=$(abspath $(BUILD)) $(VENV)/bin/pytest $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 SOURCE_DIRS := $(wildcard common config proto daemon client worker examples tests deploy .ci)
 C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]' -o -name '*.cu')
