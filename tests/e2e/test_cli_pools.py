@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cli_support import UNTIL_GO, read_until, sh
 from pool import PATIENCE, is_alive, kill, simulated, wait_until
+from workers import kept_from_dying
 
 
 def test_up_returns_with_the_nodes_ready(pool):
@@ -147,9 +148,11 @@ def test_eviction_moves_a_job(pool):
 
 
 def test_up_right_after_a_kill_replaces_the_daemon_that_is_still_dying(pool):
-    for _ in range(10):
-        killed = [pool.head_pid(), pool.nodes()["n1"]["pid"]]
-        for pid in killed:
-            os.kill(pid, signal.SIGKILL)
-        pool.up()
-        assert not {pool.head_pid(), pool.nodes()["n1"]["pid"]} & set(killed)
+    killed = pool.nodes()["n1"]["pid"]
+    with kept_from_dying(killed):
+        os.kill(killed, signal.SIGKILL)
+        up = pool.start("up")
+        sleeping_in = Path(f"/proc/{up.pid}/wchan")
+        wait_until(lambda: up.poll() is not None or "nanosleep" in sleeping_in.read_text())
+    assert up.wait(PATIENCE) == 0
+    assert pool.nodes()["n1"]["pid"] != killed

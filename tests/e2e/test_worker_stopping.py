@@ -1,12 +1,11 @@
 """A GPU is free only when every process of its worker is gone, however it detached."""
 
-import ctypes
 import os
 import signal
 
 import pytest
 from pool import is_alive, kill, simulated, wait_until
-from workers import PYTHON, job, parent_of, python, read_pids, spooled, until_file
+from workers import PYTHON, job, kept_from_dying, parent_of, python, read_pids, spooled, until_file
 
 STUBBORN = """
 import os, signal, time
@@ -97,27 +96,20 @@ def test_a_killed_shims_tree_is_ended_and_the_job_restarts_with_no_failure(pool)
 
 
 def test_a_process_that_outlasts_sigkill_holds_only_its_own_gpu(make_pool):
-    seize, stop_at_exit, detach = 0x4206, 0x40, 17
     allow_tracing = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)"
     pool = make_pool(simulated(nodes=1, gpus=2))
     code = f"{allow_tracing}; import time; print('up', flush=True); time.sleep(600)"
     stuck = pool.submit(yaml=job(python(code), gpus=1, grace_period=0))
     pool.wait_for_output(stuck, "up")
     pid = pool.wait_running(stuck)["workers"][0]["pid"]
-    ptrace = ctypes.CDLL(None).ptrace
-    ptrace.argtypes = [ctypes.c_long] * 4
-    if ptrace(seize, pid, 0, stop_at_exit) != 0:
-        pytest.skip("a tracer keeps the process from dying, and ptrace is not allowed here")
 
-    try:
+    with kept_from_dying(pid):
         pool.start("cancel", stuck)
         held = wait_until(lambda: [g for g in pool.nodes()["n1"]["gpus"] if g["stuck_pid"]])
         assert [(gpu["stuck_pid"], gpu["jobs"]) for gpu in held] == [(pid, [stuck])]
         pool.run(yaml=job(["true"], gpus=1))
         both = pool.submit(yaml=job(["true"], gpus=2))
         assert pool.show(both)["state"] == "pending"
-    finally:
-        ptrace(detach, pid, 0, 0)
     assert pool.wait(both)["state"] == "succeeded"
 
 

@@ -1,9 +1,12 @@
 """What the tests of workers share."""
 
+import contextlib
+import ctypes
 import json
 import sys
 from pathlib import Path
 
+import pytest
 from pool import wait_until
 
 PYTHON = [sys.executable, "-I", "-S"]
@@ -49,3 +52,17 @@ def parent_of(pid):
 
 def spooled(pool, pattern="*", node="n1"):
     return sorted((pool.home / "nodes" / node / "spool").glob(pattern))
+
+
+@contextlib.contextmanager
+def kept_from_dying(pid):
+    """A process that is killed meanwhile stops at its exit, with its files still open."""
+    seize, stop_at_exit, detach = 0x4206, 0x40, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    if ptrace(seize, pid, 0, stop_at_exit) != 0:
+        pytest.skip("a tracer keeps the process from dying, and ptrace is not allowed here")
+    try:
+        yield
+    finally:
+        wait_until(lambda: ptrace(detach, pid, 0, 0) == 0, f"process {pid} to reach its exit")
