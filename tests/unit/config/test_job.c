@@ -94,8 +94,7 @@ static void settings_override_the_file_and_are_named_in_errors(void **state)
     assert_int_equal(good_job("command: x", "command=[a, b]").argv.count, 2);
     assert_int_equal(good_job("time_limit: 1h", "time_limit=null").time_limit_ms, 0);
     assert_contains(job_error("", "scaling.num_workers=0"), "setting 'scaling.num_workers=0': ");
-    assert_contains(job_error(RESOURCES("GPU: 1"), "scaling.use_gpu=no"),
-                    "setting 'scaling.use_gpu=no' and job.yaml:1: scaling.use_gpu is false");
+    assert_int_equal(good_job(RESOURCES("GPU: 1"), "scaling.use_gpu=no").scaling.gpus.value, 0);
 }
 
 static void paths_start_at_the_file_or_at_home(void **state)
