@@ -135,7 +135,12 @@ static bool say_too_little(struct buffer *out, const struct scheduler *scheduler
             total += supply;
         }
     /* By division, since the product of a silly size and many workers may not be a number. */
-    if (each && most / together < each) {
+    if (each && now && !total && resource != RESOURCE_WORKERS) {
+        buffer_printf(
+            out, "needs %s, but none is free",
+            say_amount(resource, smaller(each, NEVER / needs->min_workers) * needs->min_workers)
+                .text);
+    } else if (each && most / together < each) {
         buffer_printf(out, "needs %s on one node, but %s %s",
                       say_amount(resource, smaller(each, NEVER / together) * together).text,
                       now ? "the most that is free on one is" : "the largest node has",
