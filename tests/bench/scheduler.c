@@ -9,6 +9,7 @@
 enum {
     GPUS = 8,
     USERS = 50,
+    SHAPES = 7,
     ROUNDS = 500
 };
 
@@ -18,6 +19,7 @@ struct site {
     struct scheduler_job ***running;
     size_t job_count, running_count;
     int64_t now;
+    int64_t memory_sizes; /* each makes every user's every shape another kind of job */
 };
 
 static double cpu_us(void)
@@ -51,6 +53,7 @@ static void add_nodes(struct scheduler *scheduler, int count)
         scheduler_node_describe(scheduler, node,
                                 &(struct node_info){.gpus = gpus,
                                                     .gpu_count = GPUS,
+                                                    .memory = INT64_C(1) << 40,
                                                     .links = {links, COUNT_OF(links)}});
         scheduler_node_close(scheduler, node, NULL);
     }
@@ -72,9 +75,10 @@ static void submit(struct site *site, int64_t workers, int64_t gpus, bool preemp
     char user[16];
 
     snprintf(user, sizeof user, "user%d", (int)(id % USERS));
-    struct demand demand = {id, user, .scaling = {workers, .gpus = {true, gpus * WHOLE}},
-                            .time_limit_ms = 3600000 + id * 7919 % 3600000,
-                            .preemptible = preemptible};
+    int64_t memory = (1 + id / USERS / SHAPES % site->memory_sizes) << 30;
+    struct demand demand = {
+        id, user, .scaling = {workers, .gpus = {true, gpus * WHOLE}, .memory = memory},
+        .time_limit_ms = 3600000 + id * 7919 % 3600000, .preemptible = preemptible};
     *place = scheduler_job_add(site->scheduler, &demand, place);
     scheduler_job_wait(site->scheduler, *place, site->now);
     decide(site);
@@ -82,8 +86,9 @@ static void submit(struct site *site, int64_t workers, int64_t gpus, bool preemp
 
 static void submit_any(struct site *site, bool preemptible)
 {
-    static const int64_t shapes[][2] = {{1, 1}, {1, 1}, {1, 1}, {1, 2}, {4, 1}, {1, 8}, {16, 1}};
-    const int64_t *shape = shapes[site->job_count % COUNT_OF(shapes)];
+    static const int64_t shapes[SHAPES][2] = {{1, 1}, {1, 1}, {1, 1}, {1, 2},
+                                              {4, 1}, {1, 8}, {16, 1}};
+    const int64_t *shape = shapes[site->job_count % SHAPES];
 
     submit(site, shape[0], shape[1], preemptible);
 }
@@ -99,11 +104,11 @@ static void end_one(struct site *site, size_t choice)
 }
 
 /* Gives the time for a job's ending. */
-static double measure(int nodes, size_t jobs, bool preemptible)
+static double measure(int nodes, size_t jobs, int memory_sizes, bool preemptible)
 {
-    struct site site = {scheduler_new(POLICY_DEFAULT),
-                        xcalloc(jobs + ROUNDS + 1, sizeof *site.jobs),
-                        .running = xcalloc(GPUS * nodes, sizeof *site.running)};
+    struct site site = {
+        scheduler_new(POLICY_DEFAULT), xcalloc(jobs + ROUNDS + 1, sizeof *site.jobs),
+        .running = xcalloc(GPUS * nodes, sizeof *site.running), .memory_sizes = memory_sizes};
     struct arena arena = {0};
     struct wait_reason reason;
 
@@ -131,7 +136,7 @@ static double measure(int nodes, size_t jobs, bool preemptible)
     start = cpu_us();
     scheduler_explain(site.scheduler, site.jobs[jobs], site.now, true, &arena, &reason);
 
-    printf("%6d %9zu %12s %11.1f %10.0f %10.1f %10.0f %8.1f\n", nodes, jobs,
+    printf("%6d %9zu %13d %12s %11.1f %10.0f %10.1f %10.0f %8.1f\n", nodes, jobs, memory_sizes,
            preemptible ? "all" : "none", whole_pool / 1000, (double)bytes, submission, ending,
            (cpu_us() - start) / 1000);
     arena_free(&arena);
@@ -143,11 +148,13 @@ static double measure(int nodes, size_t jobs, bool preemptible)
 
 int main(void)
 {
-    printf(
-        " nodes      jobs  preemptible  all GPUs ms  bytes/job  submit us  ending us   why ms\n");
-    measure(100, 10000, false);
-    measure(1000, 100000, true);
-    double usual = measure(1000, 100000, false), longest = measure(1000, 1000000, false);
+    printf(" nodes      jobs  memory sizes"
+           "  preemptible  all GPUs ms  bytes/job  submit us  ending us   why ms\n");
+    measure(100, 10000, 1, false);
+    measure(1000, 100000, 1, true);
+    measure(1000, 100000, 10, true);
+    measure(1000, 100000, 10, false);
+    double usual = measure(1000, 100000, 1, false), longest = measure(1000, 1000000, 1, false);
     bool met = usual > 0 && longest > 0 && longest < 2 * usual;
 
     printf("8,000 workers placed within 1 s, and ten times the queue under twice the cost: %s\n",

@@ -119,7 +119,7 @@ struct tally tally_of(const struct scheduler *scheduler, const struct needs *nee
 {
     struct tally tally = tally_empty(needs, workers);
 
-    for (size_t i = 0; i < scheduler->node_count; i++)
+    FOR_EACH_CANDIDATE (i, scheduler, needs, view)
         tally_add(&tally, capacity_of(scheduler, needs, view, scheduler->nodes[i]), 1);
     return tally;
 }
@@ -137,7 +137,7 @@ int64_t largest_fit(const struct scheduler *scheduler, const struct needs *needs
         most -= most % per_node;
 
     struct tally all = tally_empty(needs, most), fewest = tally_empty(needs, least);
-    for (size_t i = 0; i < scheduler->node_count; i++) {
+    FOR_EACH_CANDIDATE (i, scheduler, needs, view) {
         int64_t capacity = capacity_of(scheduler, needs, view, scheduler->nodes[i]);
         if (!capacity)
             continue;

@@ -24,6 +24,22 @@ struct room {
     struct amounts amounts;
 };
 
+/* The index of the first node from this one on that may have room; node_count if there is none. */
+static inline size_t candidate_from(const struct scheduler *scheduler, const struct needs *needs,
+                                    const struct view *view, size_t index)
+{
+    if (!needs->gpus || view->outlook != OUTLOOK_NOW || index == scheduler->node_count)
+        return index;
+    const bool *found =
+        memchr(scheduler->has_spare_gpu + index, true, scheduler->node_count - index);
+
+    return found ? (size_t)(found - scheduler->has_spare_gpu) : scheduler->node_count;
+}
+
+#define FOR_EACH_CANDIDATE(i, scheduler, needs, view)                                              \
+    for (size_t i = 0;                                                                             \
+         ((i) = candidate_from(scheduler, needs, view, i)) < (scheduler)->node_count; (i)++)
+
 /* False if the node is out of the question. */
 bool room_on(const struct scheduler *scheduler, const struct needs *needs, const struct view *view,
              const struct scheduler_node *node, struct room *room);

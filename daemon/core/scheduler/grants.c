@@ -32,9 +32,11 @@ void share_apply(const struct grant *grant, const struct share *share, int sign)
     node->used.memory += sign * grant->memory;
     node->used.workers += sign;
     FOR_EACH_GPU (gpu, share->gpus) {
-        node->gpus[gpu].used += sign * grant->gpu_part;
-        node->busy = node->gpus[gpu].used ? node->busy | gpu_bit(gpu) : node->busy & ~gpu_bit(gpu);
+        int64_t used = node->gpus[gpu].used += sign * grant->gpu_part;
+        node->busy = used ? node->busy | gpu_bit(gpu) : node->busy & ~gpu_bit(gpu);
+        node->full = used >= WHOLE ? node->full | gpu_bit(gpu) : node->full & ~gpu_bit(gpu);
     }
+    note_gpu_use(node);
 }
 
 void grant_apply_to_accounts(const struct grant *grant, int sign)

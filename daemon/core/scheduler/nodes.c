@@ -93,13 +93,18 @@ struct scheduler_node *scheduler_node_add(struct scheduler *scheduler, const cha
     *node = (struct scheduler_node){
         .name = xstrdup(name),
         .owner = owner,
+        .scheduler = scheduler,
         .index = count,
         .closed = xstrdup("has not connected"),
         .links.uniform = true,
     };
-    if (!(count & (count - 1)))
+    if (!(count & (count - 1))) {
         scheduler->nodes = xreallocarray(scheduler->nodes, 2 * count + 1, sizeof node);
+        scheduler->has_spare_gpu =
+            xreallocarray(scheduler->has_spare_gpu, 2 * count + 1, sizeof(bool));
+    }
     scheduler->nodes[scheduler->node_count++] = node;
+    note_gpu_use(node);
     apply_configuration(scheduler, node);
     return node;
 }
@@ -185,6 +190,7 @@ void scheduler_node_describe(struct scheduler *scheduler, struct scheduler_node 
         if (!gpu->unusable && !gpu->broken)
             node->usable |= gpu_bit(slot);
     }
+    note_gpu_use(node);
     describe_links(node, info, slots, count);
     apply_configuration(scheduler, node);
 }
@@ -220,6 +226,7 @@ void scheduler_node_remove(struct scheduler *scheduler, struct scheduler_node *n
     struct scheduler_node *last = scheduler->nodes[--scheduler->node_count];
 
     scheduler->nodes[last->index = node->index] = last;
+    note_gpu_use(last);
     for (size_t i = 0; i < FREED_NODES_KEPT; i++)
         if (scheduler->freed[i] == node)
             scheduler->freed[i] = NULL;
@@ -231,5 +238,6 @@ void nodes_discard(struct scheduler *scheduler)
     for (size_t i = 0; i < scheduler->node_count; i++)
         node_free(scheduler->nodes[i]);
     free(scheduler->nodes);
+    free(scheduler->has_spare_gpu);
     arena_free(&scheduler->configuration);
 }

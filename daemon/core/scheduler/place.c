@@ -34,15 +34,19 @@ static bool has_part_of_a_gpu(const struct offer *offer, int64_t part)
 static bool offers_nvlink(const struct offer *offer, int64_t size)
 {
     struct scheduler_node *node = offer->node;
-    uint64_t set;
+    uint64_t set, asked = gpu_bit(size - 1);
 
-    if (node->last_asked.idle != offer->room.idle || node->last_asked.size != size) {
-        links_choose(&node->links, offer->room.idle, 1, (int)size, &set);
+    if (node->last_asked.idle != offer->room.idle) {
         node->last_asked.idle = offer->room.idle;
-        node->last_asked.size = size;
-        node->last_asked.linked = links_weakest(&node->links, set) >= LINK_NVLINK;
+        node->last_asked.sizes = node->last_asked.linked = 0;
     }
-    return node->last_asked.linked;
+    if (!(node->last_asked.sizes & asked)) {
+        links_choose(&node->links, offer->room.idle, 1, (int)size, &set);
+        node->last_asked.sizes |= asked;
+        if (links_weakest(&node->links, set) >= LINK_NVLINK)
+            node->last_asked.linked |= asked;
+    }
+    return node->last_asked.linked & asked;
 }
 
 static void weigh(struct offer *offer, const struct needs *needs, int64_t workers)
@@ -86,7 +90,7 @@ static void gather(const struct scheduler *scheduler, const struct needs *needs,
 {
     offers->count = 0;
     offers->tally = tally_empty(needs, workers);
-    for (size_t i = 0; i < scheduler->node_count; i++) {
+    FOR_EACH_CANDIDATE (i, scheduler, needs, view) {
         struct offer offer = {.node = scheduler->nodes[i]};
         if (!room_on(scheduler, needs, view, offer.node, &offer.room))
             continue;

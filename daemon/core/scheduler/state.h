@@ -65,7 +65,9 @@ struct kept_room {
 
 struct scheduler_node {
     struct amounts total, used;
-    uint64_t listed, usable, busy;
+    uint64_t listed, usable;
+    uint64_t busy, full; /* used in part or whole; used whole */
+    struct scheduler *scheduler;
     uint64_t stamp; /* changes with whatever a scope depends on; no two nodes have the same */
     size_t index;
     char *closed;
@@ -76,9 +78,8 @@ struct scheduler_node {
     struct link_map links;
     struct {
         uint64_t idle;
-        int64_t size;
-        bool linked;
-    } last_asked; /* whether so many of these could be joined by NVLink */
+        uint64_t sizes, linked; /* a bit for each size from 1 */
+    } last_asked;               /* whether so many of these could be joined by NVLink */
     struct strings labels;
     int64_t own_max_workers;
     char *name;
@@ -237,6 +238,7 @@ struct scheduler {
     struct cluster_spec cluster; /* its nodes, and each queue's, are sorted by name */
 
     struct scheduler_node **nodes;
+    bool *has_spare_gpu; /* by node index, so that a search can skip a busy pool's full nodes */
     size_t node_count;
     struct queue *queues;
     struct user *users;
@@ -312,6 +314,11 @@ static inline void note_freed(struct scheduler *scheduler, struct scheduler_node
 {
     scheduler->freed[scheduler->freed_count++ % FREED_NODES_KEPT] = node;
     note_change(scheduler);
+}
+
+static inline void note_gpu_use(const struct scheduler_node *node)
+{
+    node->scheduler->has_spare_gpu[node->index] = node->usable & ~node->full;
 }
 
 static inline void wake_by(struct scheduler *scheduler, int64_t time)
