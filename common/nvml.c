@@ -393,6 +393,19 @@ int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *
     return error_result(err);
 }
 
+bool nvml_mig_changed(struct nvml *nvml)
+{
+    for (int i = 0; i < nvml->inventory.count; i++) {
+        const struct nvml_gpu *gpu = &nvml->inventory.gpus[i];
+        unsigned mig, pending;
+        if (!gpu->fault.code &&
+            !nvml->call.DeviceGetMigMode(nvml->devices[i].handle, &mig, &pending) &&
+            (mig != 0) != gpu->mig)
+            return true;
+    }
+    return false;
+}
+
 struct nvml_reading nvml_read(struct nvml *nvml, int index)
 {
     struct nvml_reading reading = {-1, -1, -1, -1};

@@ -68,6 +68,8 @@ int nvml_processes(struct nvml *nvml, int index, struct nvml_process **processes
 /* How many uncorrectable ECC errors a GPU has had since its last reset; 0 if it has no ECC. Fails
  * with -ENXIO if it has fallen off the bus or needs a reset, and otherwise with -EIO or -EACCES. */
 int nvml_ecc_errors(struct nvml *nvml, int index, int64_t *count, struct error *err);
+/* Whether MIG has been turned on or off for any GPU since the inventory was taken. */
+bool nvml_mig_changed(struct nvml *nvml);
 /* Each is -1 if the driver will not say. */
 struct nvml_reading {
     int64_t use_percent, memory_used, celsius, milliwatts;

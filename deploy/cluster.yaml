@@ -39,4 +39,4 @@ listen: "*:7400"
 #   - name: gpu[01-04]
 #     labels: [infiniband]
 #   - name: gpu05
-#     address: 10.1.0.5 # where other nodes' workers reach it; read from gpu05's own copy
+#     address: 10.1.0.5 # where other nodes' workers reach it

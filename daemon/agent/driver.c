@@ -131,6 +131,9 @@ static void perform(struct driver *driver, const struct agent_effect *effect)
     case AGENT_RECHECK:
         survey_ask(driver->survey, (struct survey_request){.forget_faults = true});
         break;
+    case AGENT_READDRESS:
+        survey_suggest_address(driver->survey, effect->text, effect->examination);
+        break;
     case AGENT_MEASURE:
         survey_ask(driver->survey, (struct survey_request){.measure = true});
         break;

@@ -43,13 +43,18 @@ struct gpu_watch *gpu_watch_create(const char *state)
     return watch;
 }
 
-void gpu_watch_forget_faults(struct gpu_watch *watch)
+static void close_driver(struct gpu_watch *watch)
 {
-    health_forgive(watch->health);
     nvml_close(watch->nvml);
     watch->nvml = NULL;
     watch->retry_ms = 0;
     watch->offered_count = 0;
+}
+
+void gpu_watch_forget_faults(struct gpu_watch *watch)
+{
+    health_forgive(watch->health);
+    close_driver(watch);
 }
 
 static int64_t link_between(struct nvml *nvml, int from, int to)
@@ -74,6 +79,11 @@ static void open_driver(struct gpu_watch *watch)
     const struct nvml_inventory *inventory = nvml_inventory(watch->nvml);
     int count = nvml_visible(inventory, getenv("CUDA_VISIBLE_DEVICES"), visible, MAX_GPUS_IN_NODE);
 
+    for (int i = 0; i < count; i++)
+        if (visible[i] < 0)
+            error_fill(&watch->trouble, ENOTSUP,
+                       "the agent's CUDA_VISIBLE_DEVICES names a MIG instance, which traind does "
+                       "not give out; name whole GPUs");
     for (int index = 0; index < inventory->count; index++)
         for (int i = 0; i < count; i++) {
             const struct nvml_gpu *gpu = &inventory->gpus[index];
@@ -163,6 +173,8 @@ void gpu_watch_describe(struct gpu_watch *watch, struct node_report *report)
 {
     struct node_info *node = &report->node;
 
+    if (watch->nvml && nvml_mig_changed(watch->nvml))
+        close_driver(watch);
     if (!watch->nvml && clock_steady_ms() >= watch->retry_ms)
         open_driver(watch);
     /* A machine with no driver is simply one with no GPU. */

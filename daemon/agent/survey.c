@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #define SIMULATED_PREFIX "GPU-simulated-"
@@ -113,7 +114,7 @@ static struct survey_request await_request(struct survey *survey, bool periodic)
            pthread_cond_clockwait(&survey->wake, &survey->mutex, CLOCK_MONOTONIC, &until) == 0)
         continue;
     struct survey_request request = survey->request;
-    survey->request = (struct survey_request){.examination = request.examination};
+    survey->request.forget_faults = survey->request.find_address = survey->request.measure = false;
     survey->asked = false;
     pthread_mutex_unlock(&survey->mutex);
     return request;
@@ -130,10 +131,13 @@ static void *run_surveys(void *argument)
 
     for (bool first = true;; first = false) {
         struct survey_request request = await_request(survey, gpus || !*address.text);
+        struct survey_plan plan = survey->plan;
         struct error err;
 
+        if (!plan.node.address && *request.suggested)
+            plan.node.address = request.suggested;
         if ((request.find_address || !*address.text) &&
-            node_address_find(&survey->plan, &address, &err) < 0 && first)
+            node_address_find(&plan, &address, &err) < 0 && first)
             log_warning("%s; still trying", err.message);
         if (!*address.text)
             continue;
@@ -214,6 +218,14 @@ void survey_ask(struct survey *survey, struct survey_request request)
     survey->asked = true;
     pthread_cond_signal(&survey->wake);
     pthread_mutex_unlock(&survey->mutex);
+}
+
+void survey_suggest_address(struct survey *survey, const char *address, int64_t examination)
+{
+    pthread_mutex_lock(&survey->mutex);
+    snprintf(survey->request.suggested, sizeof survey->request.suggested, "%s", address);
+    pthread_mutex_unlock(&survey->mutex);
+    survey_ask(survey, (struct survey_request){.find_address = true, .examination = examination});
 }
 
 int survey_start(struct ev_loop *loop, const struct survey_plan *plan, survey_callback *callback,

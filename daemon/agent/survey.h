@@ -36,6 +36,7 @@ struct node_report {
 struct survey_request {
     bool forget_faults, find_address, measure;
     int64_t examination;
+    char suggested[256]; /* only survey_suggest_address sets it */
 };
 
 struct survey;
@@ -46,6 +47,8 @@ int survey_start(struct ev_loop *loop, const struct survey_plan *plan, survey_ca
                  void *owner, struct survey **survey, struct error *err);
 /* Survey again at once. */
 void survey_ask(struct survey *survey, struct survey_request request);
+/* For a node that has no address of its own configured. An empty one takes the suggestion back. */
+void survey_suggest_address(struct survey *survey, const char *address, int64_t examination);
 bool gpu_is_simulated(const char *uuid);
 
 /* address.c */

@@ -22,8 +22,8 @@
  *   DOUBLE_HUNG       its kernels never end
  *
  * DOUBLE_INCIDENTS names a file through which a test changes what NVML says to a running program.
- * Its lines are `xid CARD NUMBER`, `ecc CARD COUNT`, `lost CARD 1`, `process CARD PID` and
- * `use CARD PERCENT`.
+ * Its lines are `xid CARD NUMBER`, `ecc CARD COUNT`, `lost CARD 1`, `process CARD PID`,
+ * `use CARD PERCENT` and `mig CARD 1`.
  */
 #pragma once
 

@@ -200,9 +200,12 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mo
 
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
 {
-    (void)current, (void)pending;
     REQUIRE(enter_device(device));
-    return NVML_ERROR_NOT_SUPPORTED;
+    /* Odd cards have no MIG. */
+    if (device->card % 2)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *current = *pending = (unsigned)incident("mig", device->card, NULL);
+    return NVML_SUCCESS;
 }
 
 /* Two cards to a PCIe switch, four to a socket. */

@@ -127,6 +127,28 @@ def test_each_worker_has_random_state_of_its_own(pool):
     assert len({word for word in printed.split() if not word.startswith("[")}) == 8
 
 
+def test_torch_ranks_get_seeds_of_their_own_and_meet_without_backing_off(pool):
+    code = """import os, sys, time, torch, torch.distributed as dist
+if os.environ["RANK"] == "0":
+    while not os.path.exists("early"): time.sleep(0.01)
+    time.sleep(0.2)
+    open("go", "w")
+else:
+    rendezvous = sys.modules["torch.distributed.rendezvous"]
+    def store(*words, **named):
+        assert os.path.exists("go"), "it would have been refused, and slept"
+        return dist.TCPStore(*words, **named)
+    rendezvous.TCPStore = store
+    open("early", "w")
+dist.init_process_group("gloo")
+drawn = [torch.empty(4), torch.empty(4)]
+dist.all_gather(drawn, torch.rand(4))
+assert not torch.equal(*drawn) and not torch.cuda.is_initialized()
+dist.destroy_process_group()"""
+    text = warm_job([sys.executable, "-c", code], 2, preload=["torch"])
+    assert COLD not in pool.run(yaml=text, timeout=180).stdout
+
+
 def test_the_users_own_code_is_read_anew(pool):
     for version in ("1", "22"):
         pool.write("model.py", f"version = {version}")

@@ -16,7 +16,8 @@ def uuid(card):
 def make_node(make_pool, tmp_path):
     """A pool of this machine, with cards 0 to 3."""
     double = {"LD_LIBRARY_PATH": BUILD / "doubles", "DOUBLE_INCIDENTS": tmp_path / "incidents"}
-    return lambda **env: make_pool(env={**double, "CUDA_VISIBLE_DEVICES": None, **env})
+    double["CUDA_VISIBLE_DEVICES"] = None
+    return lambda cluster=None, **env: make_pool(cluster, env={**double, **env})
 
 
 @pytest.fixture
@@ -131,3 +132,36 @@ def test_a_driver_that_does_not_work_is_named_and_the_cpus_still_do(make_node):
     pool = make_node(DOUBLE_DRIVER="mismatch")
     assert "different versions" in pool.ctl("nodes").stdout
     pool.run(yaml=job(["true"]))
+
+
+def test_a_gpu_is_not_given_out_while_it_is_split_by_mig(make_node, happen):
+    happen("mig 0 1")
+    pool = make_node(DOUBLE_GPUS=3)
+    assert list(unusable(pool)) == [uuid(0)] and "MIG" in pool.ctl("nodes", "--gpus").stdout
+    happen("mig 0 0", "mig 2 1")
+    wait_until(lambda: list(unusable(pool)) == [uuid(2)])
+    assert gpus(pool)[uuid(0)]["memory"] == 16 << 30
+
+    (seen,) = environments(pool, "CUDA_VISIBLE_DEVICES", gpus=2)
+    assert set(seen["CUDA_VISIBLE_DEVICES"].split(",")) == {uuid(0), uuid(1)}
+    waiting = pool.show(pool.submit(yaml=job(["true"], gpus=3)))
+    assert waiting["state"] == "pending" and "MIG" in pool.ctl("why", waiting["id"]).stdout
+
+
+def test_an_agent_that_was_left_only_a_mig_instance_says_so(make_node):
+    pool = make_node(CUDA_VISIBLE_DEVICES="MIG-4f1c")
+    assert not gpus(pool) and "names a MIG instance" in pool.ctl("nodes").stdout
+    assert pool.run(yaml=job(["true"], gpus=1), status=None).returncode
+
+
+def test_readings_reach_the_head_and_a_job_on_idle_gpus_is_flagged(make_node, happen):
+    happen("use 0 87")
+    pool = make_node("{idle_gpu_after: 1s, node_timeout: 20s}", DOUBLE_GPUS=3, DOUBLE_HELD=2)
+    number = pool.submit(yaml=job(["sleep", "600"], gpus=2))
+    pool.wait_for(number, idle_gpus=1)
+    meters = ("use_percent", "memory_used", "celsius", "milliwatts")
+    read = [[gpu[name] for name in meters] for gpu in gpus(pool).values()]
+    assert read == [[87, 0, 40, 70500], [0, 0, 41, None], [0, 64 << 20, 42, None]]
+    assert "1 GPU idle" in pool.ctl("list").stdout
+    happen("use 1 50")
+    pool.wait_for(number, idle_gpus=0)

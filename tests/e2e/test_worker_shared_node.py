@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pwd
+import re
 import shutil
 import stat
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from pool import BUILD, Pool, is_alive, kill, wait_until
+from warmth import Site, warm_job
 from workers import job, parent_of, read_pids, spooled, until_file
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -173,3 +175,53 @@ def test_the_device_filter_hides_other_gpus_and_nothing_else(cgroup, pool):
     denied = [line.split(":")[1].rpartition("/")[2] for line in errors if "not permitted" in line]
     assert (denied, len(errors)) == (["10", "12"], 5)
     assert sorted(visible.split(",")) == ["0", "1"]
+
+
+def test_a_job_has_its_submitters_umask_in_all_that_is_made_for_it(pool):
+    pool.agent()
+    for mask in (0o077, 0o002):
+        text = job(f"umask; touch made{mask}", output=f"logs{mask}/out")
+        assert int(pool.run(yaml=text, umask=mask).stdout, 8) == mask
+        run_dir, logs = Path(pool.show("last")["run_dir"]), pool.dir / f"logs{mask}"
+        for path in (run_dir, *run_dir.rglob("*"), logs, logs / "out", pool.dir / f"made{mask}"):
+            assert path.stat().st_mode & 0o777 == (0o777 if path.is_dir() else 0o666) & ~mask
+
+
+def test_a_node_takes_its_address_from_the_head_unless_it_has_its_own(pool):
+    nodes = [{"name": "n1", "address": "127.0.0.2"}, {"name": "n2", "address": "127.0.0.3"}]
+    cluster = {"storage": str(pool.dir / "runs"), "nodes": nodes, "allow_root": True}
+    pool.config.write_text(json.dumps(cluster))
+    pool.stop("head")
+    pool.serve("head", "head", "--state", pool.home / "head", "--config", pool.config)
+    pool.agent("n2", "--address", "127.0.0.4")
+    as_root = {"user": 0, "group": 0, "env": {"TRAIND_HEAD": pool.head}}
+    assert pool.run(yaml=job("echo $MASTER_ADDR"), **as_root).stdout == "127.0.0.4\n"
+
+    # This job is placed as soon as n1 says hello, before n1 has heard its address.
+    pool.ctl("drain", "n2", **as_root)
+    number = pool.submit(yaml=job("echo $MASTER_ADDR"), **as_root)
+    pool.agent("n1").ctl("wait", number, **as_root)
+    assert pool.logs(number, **as_root) == "127.0.0.2\n"
+
+
+def test_a_warm_worker_is_its_users_alone_and_in_its_jobs_cgroup(cgroup, pool):
+    if not os.path.exists("/usr/bin/python3"):
+        pytest.skip("needs a Python that any user can run")
+    Site(pool)
+    other = pwd.getpwnam("daemon")
+    as_other = {"user": other.pw_uid, "group": other.pw_gid}
+    pool.dir.chmod(0o777)
+    pool.agent("n1", "--cgroup", cgroup)
+    code = """import heavy, os
+print(heavy.importer, os.stat(f"/proc/{heavy.importer}").st_uid, os.getuid(), os.getpid())
+print(open("/proc/self/cgroup").read())"""
+    seen = []
+    for who in ({}, as_other, {}):
+        printed = pool.run(yaml=warm_job(["/usr/bin/python3", "-c", code]), umask=0, **who).stdout
+        importer, importers_user, user, pid = map(int, printed.split()[:4])
+        assert importers_user == user == who.get("user", NOBODY.pw_uid) and importer != pid
+        assert re.search(rf"{cgroup.name}/job-[^/]*/rank-0\n", printed)
+        seen.append(importer)
+    assert seen[0] == seen[2] != seen[1]
+    pool.stop("n1")
+    wait_until(lambda: not list(cgroup.glob("warm-*")))

@@ -4,11 +4,13 @@
 #include "common/memory.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
 enum {
     RETRY_REFUSED_MS = 5000,
     MEASURE_EVERY_MS = 5000,
+    READDRESS_WITHIN_MS = 5000,
     EXIT_WITHIN_MS = 5000
 };
 
@@ -106,6 +108,20 @@ static void resend_output(struct step *step)
         flows_resend(step, attempt);
 }
 
+static void take_address(struct step *step, const char *address)
+{
+    struct agent_core *core = step->core;
+
+    if (strlen(address) >= sizeof core->address || strcmp(address, core->address) == 0)
+        return;
+    memcpy(core->address, address, strlen(address) + 1);
+    core->readdressing = ++core->examinations;
+    core->readdressed_ms = step->now_ms + READDRESS_WITHIN_MS;
+    struct agent_effect *effect = step_emit(step, AGENT_READDRESS, NULL, 0);
+    effect->text = arena_strdup(&step->effects->arena, address);
+    effect->examination = core->readdressing;
+}
+
 static void be_welcomed(struct step *step, const struct welcome *welcome)
 {
     struct agent_core *core = step->core;
@@ -114,6 +130,7 @@ static void be_welcomed(struct step *step, const struct welcome *welcome)
         return;
     core->heartbeat_ms = welcome->heartbeat_ms > 0 ? welcome->heartbeat_ms : RETRY_MS;
     core->speak_ms = step->now_ms + core->heartbeat_ms;
+    take_address(step, welcome->address ? welcome->address : "");
     if (core->welcomed)
         return;
     core->welcomed = true;
@@ -159,6 +176,10 @@ static void receive(struct step *step, const struct agent_event *event)
             core->speak_ms = step->now_ms + RETRY_REFUSED_MS;
         break;
     case MSG_PREPARE:
+        /* No job may meet at the old address. The head asks again after the next HELLO. */
+        if (core->exit_ms == NEVER && !(core->readdressing && step->now_ms < core->readdressed_ms))
+            node_attempt_obey(step, event);
+        break;
     case MSG_START:
     case MSG_STOP:
     case MSG_RELEASE:
@@ -227,6 +248,10 @@ static void take_event(struct step *step, const struct agent_event *event)
         DL_FOREACH (core->attempts, attempt)
             if (attempt->examination <= event->examination)
                 attempt->examined_ms = NEVER;
+        if (core->readdressing && core->readdressing <= event->examination) {
+            core->readdressing = 0;
+            say_hello(step);
+        }
         break;
     default:
         attempt = node_attempt_find(core, &event->id);

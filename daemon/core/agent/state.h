@@ -70,6 +70,9 @@ struct agent_core {
     int64_t measure_ms;
     int64_t exit_ms; /* after EXIT, when to stop waiting for workers and removals */
     int64_t removals, examinations;
+    /* The head's word on this node's address; the examination that takes it up, and until when. */
+    char address[256];
+    int64_t readdressing, readdressed_ms;
     struct node_attempt *attempts;
     /* The last that the head closed, so that a late PREPARE and START cannot run one again. */
     struct closed_attempt closed[CLOSED_REMEMBERED];

@@ -5,6 +5,11 @@
 
 #define BLANKS " \t"
 
+static bool is_operator(const char *at)
+{
+    return strchr(";&|<>()", *at) || (*at == '\n' && at[strspn(at, "\n" BLANKS)]);
+}
+
 /* One command, whose words bash can expand with no effect on anything. */
 static bool is_simple(const char *script)
 {
@@ -15,12 +20,11 @@ static bool is_simple(const char *script)
             quote = *at == '\'' ? '\0' : quote;
         else if (*at == '\\' && at[1])
             at++;
-        else if (*at == '`' || (*at == '$' && at[1] && strchr("('", at[1])))
+        else if (*at == '`' || (*at == '$' && at[1] && strchr("('", at[1])) ||
+                 (!quote && is_operator(at)))
             return false;
         else if (*at == '"' || (*at == '\'' && !quote))
             quote = quote ? '\0' : *at;
-        else if (!quote && (strchr(";&|<>()", *at) || (*at == '\n' && at[strspn(at, "\n" BLANKS)])))
-            return false;
     }
     return !quote;
 }
