@@ -134,8 +134,8 @@ void agents_forget_all(struct server *server);
 void agents_send_exit(struct server *server);
 
 /* specs.c */
-/* A job's spec as it now stands, with its sweep's values among its variables. It is valid until
- * another submission is read. */
+/* A job's spec as it now stands, with its sweep's values among its variables, and with `after`
+ * only until it first starts. It is valid until another submission is read. */
 int job_spec_of(struct server *server, const struct job *job, struct arena *arena,
                 struct job_spec *spec, struct error *err);
 struct strings sweep_values_of(struct server *server, const struct job *job, struct arena *arena);

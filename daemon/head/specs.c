@@ -68,7 +68,8 @@ int job_spec_of(struct server *server, const struct job *job, struct arena *aren
     spec->sweep = NULL;
     spec->sweep_count = 0;
     spec->max_parallel = 0;
-    spec->after = (struct numbers){0};
+    if (job->attempts)
+        spec->after = (struct numbers){0};
     spec->scaling.num_workers = job->num_workers;
     spec->scaling.min_workers = job->min_workers;
     spec->queue = job->queue;

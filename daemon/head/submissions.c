@@ -139,6 +139,21 @@ int handle_submit(struct server *server, const struct request *request, struct e
     return 0;
 }
 
+/* Waiting only for earlier jobs keeps a circle from forming. */
+static int check_resumed_forerunners(struct server *server, const struct job *job,
+                                     struct numbers after, struct error *err)
+{
+    for (size_t i = 0; i < after.count; i++)
+        if (job->attempts || after.items[i] >= job->id)
+            return error_set(err, EINVAL,
+                             "after: a resumed job can wait only for earlier jobs, and only if it "
+                             "has never started");
+    if (check_forerunners(server, after, err) == 0)
+        return 0;
+    return error_set(err, err->code, "%s; resume that job first, or add --set after=null",
+                     err->message);
+}
+
 int handle_resume(struct server *server, const struct request *request, struct error *err)
 {
     const struct resume *resume = &request->message->resume;
@@ -159,8 +174,10 @@ int handle_resume(struct server *server, const struct request *request, struct e
         return error_set(err, EBUSY, "job %" PRId64 " has not finished", job->id);
     if (resume->revision && resume->revision != job->revision)
         return error_set(err, EBUSY, "job %" PRId64 " changed meanwhile; try again", job->id);
-    if (resume->spec.sweep_count || resume->spec.after.count)
-        return error_set(err, EINVAL, "a resumed job cannot have a `sweep` or an `after`");
+    if (resume->spec.sweep_count)
+        return error_set(err, EINVAL, "a resumed job cannot become a `sweep`");
+    if (check_resumed_forerunners(server, job, resume->spec.after, err) < 0)
+        return error_result(err);
 
     const struct submission *first =
         ledger_submission(server->store, job->uid, &server->submissions);

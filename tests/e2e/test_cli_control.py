@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 from cli_support import UNTIL_GO, read_until, report, sh
-from pool import PATIENCE, is_alive, wait_until
+from pool import PATIENCE, is_alive, kill, wait_until
 
 
 def test_wait_times_out_only_for_an_unfinished_job(pool):
@@ -123,3 +123,20 @@ def test_an_interrupt_cancels_the_whole_sweep(pool):
     run.communicate(timeout=PATIENCE)
     assert run.returncode == 130
     assert {job["state"] for job in pool.jobs()} == {"cancelled"}
+
+
+def test_a_resumed_job_that_never_started_still_waits_for_its_forerunner(pool):
+    first = pool.submit(*sh(f"{UNTIL_GO}; test -e mended && touch made"))
+    second = pool.submit("--set", f"after={first}", "--", "test", "-e", "made")
+    pool.write("go", "")
+    assert pool.wait(second)["reason_code"] == "dependency_failed"
+    assert "resume that job first" in pool.ctl("resume", second, status=125).stderr
+    pool.ctl("resume", first, "--set", f"after={second}", status=125)
+
+    (pool.dir / "go").rename(pool.dir / "mended")
+    pool.ctl("resume", first, second)
+    kill(pool.head_pid())
+    assert pool.up().show(second)["reason_code"] == "dependency"
+    pool.write("go", "")
+    pool.ctl("wait", second)
+    assert pool.ctl("resume", second, "--set", "command=true").stdout == f"{second}\n"

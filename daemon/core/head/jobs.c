@@ -127,6 +127,7 @@ void job_resume(struct head *head, const struct submission *submission, struct j
     job->held = job->doubted = false;
     announce(head, "requeued", job)->reason = "resumed";
     job_add(head, submission, job);
+    await_forerunners(head, job->terms);
     job_changed(head, job);
     job_settle(head, job);
 }
