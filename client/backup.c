@@ -36,7 +36,7 @@ static int run_backup(struct invocation *call, struct error *err)
     struct stat existing;
     int64_t size = 0;
 
-    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+    if (lstat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
         return error_set(err, EINVAL, "'%s' is not a plain file; name the file to write", path);
     if (pool_open(call, POOL_CONFIGURED, err) < 0)
         return error_result(err);

@@ -1,5 +1,7 @@
 /* inherit.c - what a job gets from its submitter: most variables, and the umask. */
 #include "client/job_line.h"
+#include "client/print.h"
+#include "common/cleanup.h"
 #include "common/memory.h"
 #include "config/config.h"
 #include "proto/environment.h"
@@ -10,41 +12,50 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* These describe the submitter's own place in another job, and would mislead a framework. */
+/* Each list describes the submitter's own place in another job, and would mislead a framework. */
 /* clang-format off */
-static const char *const left_behind[] = {
+static const char *const set_by_the_pool[] = {
+    "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME", "NODE_RANK", "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT",
+    "CUDA_VISIBLE_DEVICES", "PWD",
+    ENV_JOB_ID, ENV_JOB_NAME, ENV_ATTEMPT, ENV_NODE, ENV_NUM_NODES, ENV_GPUS, ENV_DEVICES,
+    ENV_SIMULATED, ENV_RUN_DIR, ENV_CHECKPOINT, ENV_COLLECTIVE_PORT, ENV_ATTEMPT_KEY, ENV_REPORTS,
+    ENV_PROGRESS, ENV_RUN_DIR_UNSHARED, "TRAIND_WORKER", NULL,
+};
+
+static const char *const set_by_others[] = {
     /* torchrun, and launchers that copy it */
-    "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME", "NODE_RANK", "CROSS_RANK",
-    "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "CROSS_SIZE",
-    "LOCAL_SIZE", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_*", "PET_*",
-    "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+    "CROSS_RANK", "CROSS_SIZE", "LOCAL_SIZE", "TORCHELASTIC_*", "PET_*", "GPU_DEVICE_ORDINAL",
     /* Slurm, LSF and MPI */
     "SLURM_*", "SLURMD_*", "SRUN_*", "LSB_*", "JSM_*", "PMI_*", "PMIX_*", "OMPI_COMM_WORLD_*",
     "MV2_COMM_WORLD_*", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
-    /* traind, when one job submits another */
-    ENV_JOB_ID, ENV_JOB_NAME, ENV_ATTEMPT, ENV_NODE, ENV_NUM_NODES, ENV_GPUS, ENV_DEVICES,
-    ENV_SIMULATED, ENV_RUN_DIR, ENV_CHECKPOINT, ENV_COLLECTIVE_PORT, ENV_ATTEMPT_KEY, ENV_REPORTS,
-    ENV_PROGRESS, ENV_RUN_DIR_UNSHARED, "TRAIND_WORKER",
     /* systemd, and the shell's account of where it is */
     "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_FDS", "LISTEN_PID", "JOURNAL_STREAM",
-    "HOSTNAME", "PWD", "OLDPWD", "_",
+    "HOSTNAME", "OLDPWD", "_", NULL,
 };
 /* clang-format on */
 
-static bool is_left_behind(const char *name)
+static bool is_among(const char *const *patterns, const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(left_behind); i++)
-        if (fnmatch(left_behind[i], name, 0) == 0)
-            return true;
-    return false;
+    while (*patterns && fnmatch(*patterns, name, 0) != 0)
+        patterns++;
+    return *patterns;
 }
 
-static bool is_set_by_job(const struct job_spec *job, const char *entry, size_t name_length)
+static void remark_if_overridden(const char *key, const char *entry)
+{
+    CLEANUP(free_pointer) char *name = xasprintf("%.*s", (int)strcspn(entry, "="), entry);
+
+    if (is_among(set_by_the_pool, name))
+        remark("%s.%s has no effect: the pool sets it for each worker", key, name);
+}
+
+void remark_on_overridden_variables(const struct job_spec *job)
 {
     for (size_t i = 0; i < job->env.count; i++)
-        if (strncmp(job->env.items[i], entry, name_length + 1) == 0)
-            return true;
-    return false;
+        remark_if_overridden("env", job->env.items[i]);
+    for (size_t i = 0; i < job->sweep_count; i++)
+        remark_if_overridden("sweep", job->sweep[i].name);
 }
 
 void inherit_environment(struct job_spec *job, struct arena *arena)
@@ -57,12 +68,10 @@ void inherit_environment(struct job_spec *job, struct arena *arena)
         size_t length = strcspn(*entry, "=");
         const char *name = arena_strndup(arena, *entry, length);
         bool first_of_its_name = getenv(name) == *entry + length + 1;
-        if (first_of_its_name && !is_left_behind(name) && !is_set_by_job(job, *entry, length))
+        if (first_of_its_name && !is_among(set_by_the_pool, name) && !is_among(set_by_others, name))
             strings_add(arena, &env, *entry);
     }
-    for (size_t i = 0; i < job->env.count; i++)
-        strings_add(arena, &env, job->env.items[i]);
-    job->env = env;
+    job->env = env_merge(env, job->env, arena);
 
     mode_t mask = umask(0);
     umask(mask);

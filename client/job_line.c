@@ -28,6 +28,12 @@ static bool matches(const char *pattern, const char *word)
     return fnmatch(pattern, word, FNM_CASEFOLD) == 0;
 }
 
+static bool is_job_file(const char *word)
+{
+    return matches("*.yaml", word) || matches("*.yml", word) || matches("*.json", word) ||
+           config_path_is_stream(word);
+}
+
 /* In the order given, so that the last word on a key stands. */
 static void add_flag_settings(struct invocation *call, struct strings *settings)
 {
@@ -70,6 +76,10 @@ static int read_command(struct invocation *call, struct strings words, bool afte
     if (access(path, F_OK) < 0 && access(job->workdir, F_OK) == 0)
         return error_set(err, EINVAL, "there is no file '%s'%s", first,
                          python ? "" : "; to run a command, put -- before it");
+    if (matches("*.sh", first) && !is_program(path))
+        return error_set(err, EINVAL,
+                         "'%s' cannot be executed; run chmod +x on it, or write: -- bash %s", first,
+                         first);
     if (python || !is_program(path))
         return torchrun_command(call, words, &job->argv, err);
     if (!strchr(first, '/'))
@@ -115,7 +125,7 @@ int job_line_read(struct invocation *call, struct job_spec *job, struct error *e
     bool after_dashes = call->operands.count == 0;
     const char *file = NULL;
 
-    if (!after_dashes && (matches("*.yaml", words.items[0]) || matches("*.yml", words.items[0]))) {
+    if (!after_dashes && is_job_file(words.items[0])) {
         file = words.items[0];
         if (words.count > 1 && strcmp(words.items[1], "--") != 0)
             return error_set(err, EINVAL, "unexpected '%s'; flags go before '%s'", words.items[1],
@@ -134,11 +144,13 @@ int job_line_read(struct invocation *call, struct job_spec *job, struct error *e
         return error_set(err, EINVAL, "%s needs a job: " JOB_OPERANDS, call->verb->name);
 
     if (!job->name)
-        job->name = file ? name_after(&call->arena, file) : choose_name(&call->arena, job);
+        job->name = file && !config_path_is_stream(file) ? name_after(&call->arena, file)
+                                                         : choose_name(&call->arena, job);
     job->pty = flag_value(call, "pty");
     /* Whatever number the pool's defaults give. */
     if (job->pty && !job->scaling.num_workers)
         job->scaling.num_workers = 1;
+    remark_on_overridden_variables(job);
     inherit_environment(job, &call->arena);
     if (job_spec_check(job, err) == 0)
         return 0;

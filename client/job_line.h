@@ -34,6 +34,7 @@ int torchrun_command(struct invocation *call, struct strings words, struct strin
 /* Warn if the command starts workers of its own, and a node would get several copies of it. */
 void warn_of_nested_launcher(const struct job_spec *job, int64_t num_workers);
 
-/* inherit.c: put this process's environment beneath the job's own, less what another launcher set.
- */
+/* inherit.c */
+void remark_on_overridden_variables(const struct job_spec *job);
+/* Put this process's environment beneath the job's own, less what another launcher set. */
 void inherit_environment(struct job_spec *job, struct arena *arena);

@@ -1,94 +1,15 @@
-/* metrics.c - what a job reported, as plots, a table, JSON or CSV, and in a result file. */
+/* metrics.c - what a job reported, as plots, a table, JSON or CSV. */
 #include "client/columns.h"
 #include "client/jobs.h"
 #include "client/plot.h"
-#include "client/results.h"
+#include "client/reports.h"
 #include "common/cleanup.h"
-#include "common/file.h"
 #include "proto/report_line.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-
-struct report {
-    int64_t attempt, rank;
-    const char *line;
-};
-
-struct reports {
-    struct arena arena;
-    struct report *items;
-    size_t count;
-};
-
-static void reports_free(struct reports *reports)
-{
-    arena_free(&reports->arena);
-}
-
-static void keep_report(void *owner, int64_t attempt, int64_t rank, bool several_ranks,
-                        const char *bytes, size_t length)
-{
-    (void)several_ranks;
-    struct reports *reports = owner;
-
-    *ARENA_APPEND(&reports->arena, reports->items, reports->count) =
-        (struct report){attempt, rank, arena_strndup(&reports->arena, bytes, length - 1)};
-}
-
-static int read_reports(struct pool *pool, const struct job_view *job, struct optional rank,
-                        stream_sink *sink, void *owner, struct error *err)
-{
-    CLEANUP(reading_free)
-    struct reading reading = {.job = job->id,
-                              .stream = STREAM_REPORTS,
-                              .attempt = 1,
-                              .rank = rank,
-                              .sink = sink,
-                              .owner = owner};
-
-    return job->attempts ? reading_run(pool, &reading, err) : 0;
-}
-
-/* The report's own members, with its attempt and rank. NULL if the line is not an object. */
-static cJSON *report_json(const struct report *report)
-{
-    CLEANUP(arena_free) struct arena arena = {0};
-    struct json_members members = json_split(&arena, report->line);
-
-    if (!json_is_object(report->line))
-        return NULL;
-    cJSON *object = cJSON_CreateObject();
-    json_integer(object, "attempt", report->attempt);
-    json_integer(object, "rank", report->rank);
-    for (size_t i = 0; i < members.count; i++)
-        cJSON_AddRawToObject(object, members.items[i].name, members.items[i].text);
-    return object;
-}
-
-int result_file_write(struct pool *pool, struct numbers ids, bool sweep, const char *path,
-                      struct error *err)
-{
-    CLEANUP(buffer_free) struct buffer text = {0};
-
-    for (size_t i = 0; i < ids.count; i++) {
-        CLEANUP(reports_free) struct reports reports = {0};
-        struct job_view job;
-        if (job_show(pool, ids.items[i], &reports.arena, &job, err) < 0 ||
-            read_reports(pool, &job, (struct optional){true, 0}, keep_report, &reports, err) < 0)
-            return error_result(err);
-        cJSON *object = job_json(&job, true), *array = cJSON_AddArrayToObject(object, "reports");
-        for (size_t r = 0; r < reports.count; r++)
-            cJSON_AddItemToArray(array, report_json(&reports.items[r]));
-        if (sweep)
-            buffer_printf(&text, i ? "," : "[");
-        json_append(&text, object);
-    }
-    buffer_printf(&text, sweep ? "]\n" : "\n");
-    return file_replace(path, text.data, text.length, 0600, err);
-}
 
 /* Text that a spreadsheet would take for a formula gets an apostrophe. */
 static void print_csv_text(const char *text)
@@ -227,7 +148,7 @@ static int print_plots(struct invocation *call, const struct job_view *job, stru
     struct canvas canvas = canvas_of_stdout();
     size_t drawn = 0;
 
-    if (read_reports(call->pool, job, rank, add_points, &curves, err) < 0)
+    if (reports_read(call->pool, job, rank, add_points, &curves, err) < 0)
         return error_result(err);
     struct strings names = curves.names.names;
     if (names.count == 0) {
@@ -274,7 +195,7 @@ static int run_metrics(struct invocation *call, struct error *err)
         return error_result(err);
     if (!json && !csv && !table)
         return print_plots(call, &job, rank, err);
-    if (read_reports(call->pool, &job, rank, keep_report, &reports, err) < 0)
+    if (reports_read(call->pool, &job, rank, reports_keep, &reports, err) < 0)
         return error_result(err);
     if (!json) {
         print_grid(&reports, csv);

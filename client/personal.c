@@ -77,10 +77,13 @@ static int announce(struct invocation *call, struct error *err)
     if (pool_ask(call->pool, (struct message){.type = MSG_POOL}, MSG_POOL_VIEW, &call->arena,
                  &reply, err) < 0)
         return error_result(err);
+    const struct pool_view *view = &reply.pool_view;
     remark("the pool in %s is up: %s%s with %s", call->pool->place.home,
-           text_count(reply.pool_view.nodes_ready, "node").text,
-           reply.pool_view.nodes_simulated ? " (simulated)" : "",
-           text_count(reply.pool_view.gpus, "GPU").text);
+           text_count(view->nodes, "node").text, view->nodes_simulated ? " (simulated)" : "",
+           text_count(view->gpus, "GPU").text);
+    if (view->nodes_ready < view->nodes)
+        remark("%s drained or down; see 'trainctl nodes'",
+               text_count(view->nodes - view->nodes_ready, "node").text);
     if (pool_discover(call, &chosen, err) == 0 && chosen.kind != POOL_PERSONAL)
         remark("other commands will use the pool at %s; for this one, give them --head %s",
                chosen.address, call->pool->place.address);
@@ -94,6 +97,10 @@ static int run_up(struct invocation *call, struct error *err)
 
     if (open_home(call, err) < 0)
         return error_result(err);
+    if (given && config_path_is_stream(given))
+        return error_set(
+            err, EINVAL,
+            "each daemon reads the cluster file, so it cannot come from a pipe; save it first");
     /* A bad file changes nothing. */
     if (given && cluster_spec_load(given, &call->arena, &(struct cluster_spec){0}, err) < 0)
         return blame_usage(err);

@@ -6,7 +6,6 @@
 #include "client/results.h"
 #include "client/terminal.h"
 #include "common/cleanup.h"
-#include "common/file.h"
 #include "config/config.h"
 
 #include <inttypes.h>
@@ -187,21 +186,6 @@ static int follow(struct watch watch, struct error *err)
     return watch.cancelled_by && watch.status ? 128 + watch.cancelled_by : watch.status;
 }
 
-/* Found out before the job runs, not after. */
-static int check_writable(struct invocation *call, const char *flag, struct error *err)
-{
-    const char *path = flag_value(call, flag);
-
-    if (!path)
-        return 0;
-    char *directory = arena_strdup(&call->arena, absolute_path(&call->arena, path));
-    strrchr(directory, '/')[1] = '\0';
-    if (access(directory, W_OK) == 0)
-        return 0;
-    error_fill_sys(err, errno, "--%s: cannot write in '%s'", flag, directory);
-    return blame_usage(err);
-}
-
 static int run_run(struct invocation *call, struct error *err)
 {
     CLEANUP(buffer_free) struct buffer lines = {0};
@@ -209,14 +193,15 @@ static int run_run(struct invocation *call, struct error *err)
     struct submitted submitted;
     struct submit request;
 
-    if (check_writable(call, "id-file", err) < 0 || check_writable(call, "result-file", err) < 0 ||
+    if (result_path_check(call, "id-file", err) < 0 ||
+        result_path_check(call, "result-file", err) < 0 ||
         submit_line(call, POOL_OR_TEMPORARY, &request, &submitted, err) < 0)
         return error_result(err);
     if (call->pool->temporary && !request.spec.storage)
         remark("this is a temporary pool; what the job saves is kept in %s",
                pool_fallback_storage(call->pool, &call->arena));
     append_ids(&lines, submitted.ids);
-    if (id_file && file_replace(id_file, lines.data, lines.length, 0644, err) < 0)
+    if (id_file && result_path_write(id_file, &lines, 0644, err) < 0)
         remark("%s", err->message);
     return follow((struct watch){call, submitted.ids, .sweep = request.spec.sweep_count > 0,
                                  .pty = request.spec.pty, .output.attempt = 1},

@@ -27,6 +27,10 @@ void scaling_spec_inherit(struct scaling_spec *scaling, const struct scaling_spe
 int cluster_spec_load(const char *path, struct arena *arena, struct cluster_spec *cluster,
                       struct error *err);
 
+/* Standard input, as "-", or a shell's <(...): it has no name or directory worth using, and can be
+ * read only once. */
+bool config_path_is_stream(const char *path);
+
 enum config_kind {
     CONFIG_JOB,
     CONFIG_CLUSTER
@@ -37,6 +41,8 @@ int config_validate(const char *path, enum config_kind *kind, struct error *err)
 /* A duration as files write it ("90", "2h30m", "12:00:00"), for command lines. */
 int duration_parse(const char *text, int64_t *ms, struct error *err);
 
+/* `upper`, and those of `lower` that it does not set. */
+struct strings env_merge(struct strings lower, struct strings upper, struct arena *arena);
 /* Whether job_spec_check would take this NAME=value, for filtering an inherited environment. */
 bool env_entry_is_valid(const char *entry);
 /* Whether a node may be called so. Such a name is safe as a file name. */

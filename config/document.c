@@ -3,6 +3,7 @@
 #include "common/cleanup.h"
 #include "common/file.h"
 #include "common/text.h"
+#include "config/config.h"
 #include "config/syntax.h"
 #include "config/typing.h"
 
@@ -286,22 +287,27 @@ int document_parse(const char *text, size_t length, const struct source *source,
     return result;
 }
 
+bool config_path_is_stream(const char *path)
+{
+    return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdin") == 0 ||
+           strncmp(path, "/dev/fd/", 8) == 0 || strncmp(path, "/proc/self/fd/", 14) == 0;
+}
+
 int document_load(const char *path, struct arena *arena, const struct value **root,
                   struct error *err)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     CLEANUP(buffer_free) struct buffer label = {0};
     struct source *source = arena_alloc(arena, 1, sizeof *source);
-    /* A pipe has no directory worth the name. */
-    bool piped = strcmp(path, "/dev/stdin") == 0 || strncmp(path, "/dev/fd/", 8) == 0;
 
+    path = strcmp(path, "-") == 0 ? "/dev/stdin" : path;
     if (file_read(path, MAX_YAML_BYTES, &text, err) < 0)
         return error_result(err);
     text_append_printable(&label, path, strlen(path));
     /* A long path keeps its end, so that the line number and the message still fit. */
     size_t cut = label.length > 256 ? label.length - 256 : 0;
     source->label = arena_printf(arena, "%s%s", cut ? "..." : "", buffer_text(&label) + cut);
-    source->directory = piped ? NULL : dirname(arena_strdup(arena, path));
+    source->directory = config_path_is_stream(path) ? NULL : dirname(arena_strdup(arena, path));
     source->has_lines = true;
     return document_parse(buffer_text(&text), text.length, source, arena, root, err);
 }

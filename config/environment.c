@@ -147,9 +147,24 @@ static int compare_names(const void *a, const void *b)
 {
     const char *x = *(const char *const *)a, *y = *(const char *const *)b;
 
-    for (; *x == *y && *x != '='; y++)
+    for (; *x == *y && *x && *x != '='; y++)
         x++;
     return (unsigned char)*x - (unsigned char)*y;
+}
+
+struct strings env_merge(struct strings lower, struct strings upper, struct arena *arena)
+{
+    if (!lower.count || !upper.count)
+        return lower.count ? lower : upper;
+    struct strings merged = {arena_alloc(arena, lower.count + upper.count, sizeof(char *)),
+                             upper.count};
+
+    memcpy(merged.items, upper.items, upper.count * sizeof(char *));
+    qsort(merged.items, upper.count, sizeof(char *), compare_names);
+    for (size_t i = 0; i < lower.count; i++)
+        if (!bsearch(&lower.items[i], merged.items, upper.count, sizeof(char *), compare_names))
+            merged.items[merged.count++] = lower.items[i];
+    return merged;
 }
 
 /* Only the name is shown, since a value may be a secret. */

@@ -1,4 +1,5 @@
 /* agents.c - each node's control connection: what comes in on it, and the orders that go out. */
+#include "config/config.h"
 #include "daemon/head/server.h"
 
 #include <signal.h>

@@ -3,6 +3,7 @@
  * What the command is told arrives in variables, so a job's name is never read as shell code. A
  * head that stops forgets the jobs that were still in line.
  */
+#include "config/config.h"
 #include "daemon/head/server.h"
 
 #include <fcntl.h>

@@ -139,8 +139,6 @@ void agents_send_exit(struct server *server);
 int job_spec_of(struct server *server, const struct job *job, struct arena *arena,
                 struct job_spec *spec, struct error *err);
 struct strings sweep_values_of(struct server *server, const struct job *job, struct arena *arena);
-/* `upper`, and those of `lower` that it does not set. */
-struct strings env_merge(struct strings lower, struct strings upper, struct arena *arena);
 
 /* log_files.c */
 struct capped_log log_of(const struct server *server, const struct job *job, int64_t attempt,

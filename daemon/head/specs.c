@@ -1,32 +1,6 @@
 /* specs.c - one job's spec, from the submission that it may share with a sweep. */
+#include "config/config.h"
 #include "daemon/head/server.h"
-
-static bool sets_same_name(const char *one, const char *other)
-{
-    return strncmp(one, other, strcspn(one, "=") + 1) == 0;
-}
-
-static int by_name(const void *one, const void *other)
-{
-    const char *a = *(const char *const *)one, *b = *(const char *const *)other;
-
-    return sets_same_name(a, b) ? 0 : strcmp(a, b);
-}
-
-struct strings env_merge(struct strings lower, struct strings upper, struct arena *arena)
-{
-    if (!lower.count || !upper.count)
-        return lower.count ? lower : upper;
-    struct strings merged = {arena_alloc(arena, lower.count + upper.count, sizeof(char *)),
-                             upper.count};
-
-    memcpy(merged.items, upper.items, upper.count * sizeof(char *));
-    qsort(merged.items, upper.count, sizeof(char *), by_name);
-    for (size_t i = 0; i < lower.count; i++)
-        if (!bsearch(&lower.items[i], merged.items, upper.count, sizeof(char *), by_name))
-            merged.items[merged.count++] = lower.items[i];
-    return merged;
-}
 
 static struct strings combination(const struct submission *submission, int64_t job,
                                   struct arena *arena)

@@ -171,3 +171,39 @@ def test_id_and_result_files_work_with_a_temporary_pool(no_pool):
         (1, 1),
         (2, 2),
     ]
+
+
+def test_id_and_result_files_may_be_pipes_and_links_which_stay_so(pool):
+    pipe, link = pool.dir / "pipe", pool.dir / "link"
+    os.mkfifo(pipe)
+    link.symlink_to(pool.write("target", "old " * 1000))
+    run = pool.start("run", "--id-file", pipe, "--result-file", link, "--", "true")
+    assert pipe.read_text() == "1\n"
+    assert run.wait(PATIENCE) == 0
+    assert pipe.is_fifo() and link.is_symlink()
+    assert json.loads(link.read_text())["state"] == "succeeded"
+
+    with (pool.dir / "target").open("w") as output:
+        pool.run("--result-file", link, "--", "echo", "printed", stdout=output)
+    printed, result = link.read_text().splitlines()
+    assert (printed, json.loads(result)["id"]) == ("printed", 2)
+
+
+def test_a_job_file_may_be_json_or_come_from_a_pipe(pool):
+    text = '{"command": "echo $TRAIND_JOB_NAME; pwd", "workdir": "."}'
+    assert pool.run(pool.write("mine.json", text)).stdout == f"mine\n{pool.dir}\n"
+    for name in ("-", "/dev/stdin"):
+        assert pool.run(name, input=text).stdout == f"echo\n{pool.dir}\n"
+    assert "a valid job file" in pool.ctl("validate", "-", input=text).stdout
+
+
+def test_a_shell_script_is_not_given_to_python(no_pool):
+    assert "chmod +x" in no_pool.run(no_pool.write("train.sh", "pass"), status=2).stderr
+
+
+def test_a_variable_that_the_pool_sets_itself_gets_a_remark(pool):
+    settings = ("--set", "env.CUDA_VISIBLE_DEVICES=3", "--set", "env.PET_NAME=Rex")
+    done = pool.run(*settings, *sh("echo $PET_NAME $CUDA_VISIBLE_DEVICES"))
+    assert done.stdout.startswith("Rex GPU-")
+    assert "env.CUDA_VISIBLE_DEVICES has no effect" in done.stderr
+    assert "PET_NAME" not in done.stderr

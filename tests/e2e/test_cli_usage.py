@@ -37,6 +37,8 @@ def test_every_verb_has_help(no_pool):
         (["run", "job.yaml", "-n", "2"], "flags go before 'job.yaml'"),
         (["run", "--n", "2", "--", "true"], "could be any of"),
         (["run", "--result-file", "no/such", "--", "true"], "--result-file"),
+        (["run", "--id-file", ".", "--", "true"], "not a directory"),
+        (["up", "--config", "-"], "cannot come from a pipe"),
         (["scale", "1", "none"], "the number of workers is 'none'"),
         (["update", "1", "--set", "name=x"], "time_limit, priority or queue"),
         (["exec", "1", "ls"], "then --"),
