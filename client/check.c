@@ -124,7 +124,7 @@ static void note_node(struct survey *survey, const struct node_view *node)
 
 static int compare_with_node(const void *name, const void *node)
 {
-    return strcmp(name, ((const struct node_view *)node)->name);
+    return strverscmp(name, ((const struct node_view *)node)->name);
 }
 
 static void take_line(void *owner, int64_t attempt, int64_t rank, bool several_ranks,

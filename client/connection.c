@@ -1,7 +1,8 @@
 /* connection.c - requests to the head, which may restart at any moment.
  *
  * Every request may be repeated, so one is simply sent again on each new connection and after
- * each silence, under the same id. Replies to earlier ids are dropped.
+ * each silence, under the same id. Replies to earlier ids are dropped. Several requests may be out
+ * at once, so that the head can commit them together.
  */
 #include "client/daemons.h"
 #include "client/interrupt.h"
@@ -22,7 +23,14 @@ enum {
     UNREACHABLE_MS = 5000,
     SILENT_MS = 30000,
     /* A head that is going down can cut one handshake short. */
-    BAD_HANDSHAKES = 3
+    BAD_HANDSHAKES = 3,
+    BATCH_LIMIT = 500
+};
+
+/* Requests with ids in a row. A reply's id is 0 until it has come. */
+struct batch {
+    struct message *requests, *replies;
+    size_t count, answered;
 };
 
 struct pool *pool_at(const struct pool_place *place)
@@ -55,7 +63,7 @@ void pool_close(struct pool *pool)
 
 /* Start afresh unless connected: a restarted service has a new directory for its socket, and a
  * new channel holds no stale copy of the request. */
-static int send_request(struct pool *pool, const struct message *request, struct error *err)
+static int send_unanswered(struct pool *pool, const struct batch *batch, struct error *err)
 {
     const struct pool_place *place = &pool->place;
 
@@ -68,7 +76,11 @@ static int send_request(struct pool *pool, const struct message *request, struct
         if (result < 0)
             return result == -ENOENT ? 0 : result;
     }
-    return channel_send(&pool->channel, NULL, request, err);
+    for (size_t i = 0; i < batch->count; i++)
+        if (!batch->replies[i].id &&
+            channel_send(&pool->channel, NULL, &batch->requests[i], err) < 0)
+            return error_result(err);
+    return 0;
 }
 
 static int explain_refused_key(const struct pool_place *place, struct error *err)
@@ -124,18 +136,21 @@ static int read_events(struct pool *pool, struct error *err)
     return lost;
 }
 
-/* Gives 1 once the reply has come. */
-static int read_reply(struct pool *pool, int64_t id, struct arena *arena, struct message *reply,
-                      struct error *err)
+static int read_replies(struct pool *pool, struct batch *batch, struct arena *arena,
+                        struct error *err)
 {
-    while (pool->channel.socket) {
-        int result = channel_receive(&pool->channel, arena, NULL, reply, err);
+    while (pool->channel.socket && batch->answered < batch->count) {
+        struct message reply;
+        int result = channel_receive(&pool->channel, arena, NULL, &reply, err);
         if (result == -EAGAIN)
             break;
         if (result < 0)
             return error_context(err, "cannot read the head's answer");
-        if (reply->id == id)
-            return 1;
+        size_t at = (size_t)(reply.id - batch->requests[0].id);
+        if (at < batch->count && !batch->replies[at].id) {
+            batch->replies[at] = reply;
+            batch->answered++;
+        }
     }
     return 0;
 }
@@ -180,8 +195,8 @@ static int bear_silence(struct pool *pool, int64_t silent_ms, struct error *err)
     return 0;
 }
 
-static int exchange(struct pool *pool, const struct message *request, struct arena *arena,
-                    struct message *reply, struct error *err)
+static int await_replies(struct pool *pool, struct batch *batch, struct arena *arena,
+                         struct error *err)
 {
     int64_t asked = clock_steady_ms(), resend_at = 0, awake = asked;
 
@@ -192,32 +207,40 @@ static int exchange(struct pool *pool, const struct message *request, struct are
             asked = now;
         awake = now;
         if (now >= resend_at) {
-            if (send_request(pool, request, err) < 0)
+            if (send_unanswered(pool, batch, err) < 0)
                 return error_result(err);
             resend_at = now + (pool->channel.socket ? RESEND_MS : TICK_MS);
         }
         if (bear_silence(pool, now - asked, err) < 0 || sleep_on(pool, err) < 0)
             return error_result(err);
         int lost = read_events(pool, err);
-        int result = lost < 0 ? lost : read_reply(pool, request->id, arena, reply, err);
-        if (result)
-            return result;
+        if (lost < 0 || read_replies(pool, batch, arena, err) < 0)
+            return error_result(err);
+        if (batch->answered == batch->count)
+            return 0;
         if (lost && pool->reached && resend_at > now + TICK_MS)
             resend_at = now + TICK_MS;
     }
 }
 
-int pool_ask(struct pool *pool, struct message request, enum message_type expected,
-             struct arena *arena, struct message *reply, struct error *err)
+static int exchange(struct pool *pool, struct batch batch, struct arena *arena, struct error *err)
 {
-    request.id = ++pool->last_id;
-    if (exchange(pool, &request, arena, reply, err) < 0)
+    for (size_t i = 0; i < batch.count; i++) {
+        batch.requests[i].id = ++pool->last_id;
+        batch.replies[i].id = 0;
+    }
+    if (await_replies(pool, &batch, arena, err) < 0)
         return error_result(err);
     if (pool->missed)
         remark("the head is back");
     pool->answered = true;
     pool->missed = false;
+    return 0;
+}
 
+static int check_reply(const struct message *request, const struct message *reply,
+                       enum message_type expected, struct error *err)
+{
     if (reply->type == MSG_ERROR) {
         /* These codes choose trainctl's exit status, and a refusal has its own. */
         int code = (int)reply->refusal.code;
@@ -227,8 +250,43 @@ int pool_ask(struct pool *pool, struct message request, enum message_type expect
     }
     if (reply->type != expected && !(expected == MSG_DONE && reply->type == MSG_BUSY))
         return error_set(err, EPROTO, "the head answered '%s' with '%s'",
-                         message_type_name(request.type), message_type_name(reply->type));
+                         message_type_name(request->type), message_type_name(reply->type));
     return 0;
+}
+
+int pool_ask(struct pool *pool, struct message request, enum message_type expected,
+             struct arena *arena, struct message *reply, struct error *err)
+{
+    if (exchange(pool, (struct batch){&request, reply, .count = 1}, arena, err) < 0)
+        return error_result(err);
+    return check_reply(&request, reply, expected, err);
+}
+
+int pool_tell_each(struct pool *pool, struct message request, size_t count, request_filler *fill,
+                   const void *subjects, struct error *err)
+{
+    int status = 0;
+
+    for (size_t first = 0; first < count; first += BATCH_LIMIT) {
+        CLEANUP(arena_free) struct arena arena = {0};
+        struct batch batch = {.count = count - first < BATCH_LIMIT ? count - first : BATCH_LIMIT};
+
+        batch.requests = arena_alloc(&arena, batch.count, sizeof request);
+        batch.replies = arena_alloc(&arena, batch.count, sizeof request);
+        for (size_t i = 0; i < batch.count; i++) {
+            batch.requests[i] = request;
+            fill(&batch.requests[i], subjects, first + i);
+        }
+        if (exchange(pool, batch, &arena, err) < 0)
+            return error_result(err);
+        for (size_t i = 0; i < batch.count; i++) {
+            if (check_reply(&request, &batch.replies[i], MSG_DONE, err) == 0)
+                continue;
+            remark("%s", err->message);
+            status = EXIT_POOL;
+        }
+    }
+    return status;
 }
 
 int pool_tell(struct pool *pool, struct message request, struct error *err)

@@ -58,28 +58,14 @@ const struct verb verb_wait = {
     .run = run_wait,
 };
 
-/* Send the request for each job. One refusal does not keep it from the others. */
 static int tell_each(struct invocation *call, struct strings selectors, struct message request,
                      struct error *err)
 {
-    int64_t *job = request.type == MSG_UPDATE ? &request.update.job : &request.job_request.job;
     struct numbers ids;
-    int status = 0;
 
     if (jobs_select(call, selectors, &ids, err) < 0)
         return error_result(err);
-    for (size_t i = 0; i < ids.count; i++) {
-        /* The last first, so that a cancelled job does not make room for the next. */
-        *job = ids.items[request.type == MSG_CANCEL ? ids.count - 1 - i : i];
-        int result = pool_tell(call->pool, request, err);
-        if (result == -ENOTCONN)
-            return result;
-        if (result < 0) {
-            remark("%s", err->message);
-            status = EXIT_POOL;
-        }
-    }
-    return status;
+    return jobs_tell(call->pool, ids, request, err);
 }
 
 static int run_cancel(struct invocation *call, struct error *err)

@@ -2,7 +2,7 @@
  *
  * The rules are those of Python's argparse, which torchrun's users have in their scripts: a long
  * flag may be cut to a unique prefix, and takes its value after "=" or a space. An underscore in
- * its name is a dash.
+ * its name is a dash. Letters may be run together, as in -fn10.
  */
 #include "client/verb.h"
 
@@ -92,6 +92,10 @@ static int read_flag(struct invocation *call, const char *word, const char *next
 
     if (!flag)
         return error_result(err);
+    if (!flag->value && word[1] != '-' && isalpha((unsigned char)*rest)) {
+        *ARENA_APPEND(&call->arena, call->flags, call->flag_count) = (struct given_flag){flag, ""};
+        return read_flag(call, arena_printf(&call->arena, "-%s", rest), next, err);
+    }
     if (!flag->value && value)
         return error_set(err, EINVAL, "--%s takes no value, but was given '%s'", flag->name, value);
     bool takes_next = flag->value && !value;

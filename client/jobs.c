@@ -104,6 +104,22 @@ int job_submit(struct pool *pool, struct submit request, struct arena *arena,
     return 0;
 }
 
+static void name_job(struct message *request, const void *subjects, size_t index)
+{
+    const struct numbers *ids = subjects;
+
+    /* The last first, so that a cancelled job does not make room for the next. */
+    if (request->type == MSG_CANCEL)
+        index = ids->count - 1 - index;
+    *(request->type == MSG_UPDATE ? &request->update.job : &request->job_request.job) =
+        ids->items[index];
+}
+
+int jobs_tell(struct pool *pool, struct numbers ids, struct message request, struct error *err)
+{
+    return pool_tell_each(pool, request, ids.count, name_job, &ids, err);
+}
+
 int job_cancel(struct pool *pool, int64_t id, struct error *err)
 {
     return pool_tell(pool, (struct message){.type = MSG_CANCEL, .job_request.job = id}, err);
@@ -146,9 +162,12 @@ void job_remark_on_end(const struct job_view *job)
 {
     if (job->state == JOB_SUCCEEDED)
         return;
-    remark("job %" PRId64 " %s%s%s", job->id,
-           job->state == JOB_CANCELLED ? "was cancelled" : job_state_name(job->state),
-           job->reason ? ": " : "", job->reason ? job->reason : "");
+    const char *state = job_state_name(job->state), *reason = job->reason ? job->reason : state;
+    const char *was = job->state == JOB_CANCELLED ? "was " : "";
+    if (strncmp(reason, state, strlen(state)) == 0)
+        remark("job %" PRId64 " %s%s", job->id, was, reason);
+    else
+        remark("job %" PRId64 " %s%s: %s", job->id, was, state, reason);
     if (job->hint)
         remark("%s", job->hint);
 }

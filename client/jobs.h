@@ -14,6 +14,8 @@ int job_show(struct pool *pool, int64_t id, struct arena *arena, struct job_view
 /* The spec needs a workdir; `request` needs no uid or fallback_storage. */
 int job_submit(struct pool *pool, struct submit request, struct arena *arena,
                struct submitted *submitted, struct error *err);
+/* Send a CANCEL, a FORGET or an UPDATE for each job, as pool_tell_each does. */
+int jobs_tell(struct pool *pool, struct numbers ids, struct message request, struct error *err);
 int job_cancel(struct pool *pool, int64_t id, struct error *err);
 /* Gives the job's id, state, exit code and reason, once it has finished. The deadline is on the
  * steady clock; 0 is none. */
@@ -76,6 +78,7 @@ struct reading {
     struct numbers offsets;
     struct buffer *unfinished; /* each rank's last line */
     size_t rank_count;
+    bool rank_found;
     int64_t revision;
     struct arena told; /* holds told_remarks */
     struct strings told_remarks;

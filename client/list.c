@@ -153,11 +153,13 @@ int sweep_print(struct pool *pool, int64_t sweep, const char *sort, bool reverse
 
 static int list_sweep(struct invocation *call, const char *selector, struct error *err)
 {
-    struct numbers ids;
+    struct message request = {.type = MSG_FIND, .find = {selector, .sweep = true}}, reply;
     struct job_view job;
 
-    if (jobs_select(call, (struct strings){&selector, 1}, &ids, err) < 0)
+    if (pool_open(call, POOL_CONFIGURED, err) < 0 ||
+        pool_ask(call->pool, request, MSG_FOUND, &call->arena, &reply, err) < 0)
         return error_result(err);
+    struct numbers ids = reply.found.ids;
     if (ids.count == 0)
         return error_set(err, ENOENT, "'%s' means no job", selector);
     if (job_show(call->pool, ids.items[0], &call->arena, &job, err) < 0)

@@ -66,7 +66,10 @@ static int dispatch(int argc, char **argv)
     const char *name = wants_help ? argv[2] : word;
     const struct verb *verb = verb_find(name);
     if (!verb) {
-        remark("unknown verb '%s'; see 'trainctl --help'", name);
+        if ((verb = verb_nearest(name)))
+            remark("unknown verb '%s'; did you mean '%s'?", name, verb->name);
+        else
+            remark("unknown verb '%s'; see 'trainctl --help'", name);
         return EXIT_USAGE;
     }
     return wants_help ? help_verb(verb) : run_verb(verb, argc - 2, argv + 2);

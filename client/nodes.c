@@ -4,6 +4,7 @@
 #include "client/print.h"
 #include "common/cleanup.h"
 #include "common/memory.h"
+#include "config/config.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -247,20 +248,22 @@ const struct verb verb_status = {
     .run = run_status,
 };
 
+static void name_node(struct message *request, const void *names, size_t index)
+{
+    request->drain.node = ((const struct strings *)names)->items[index];
+}
+
 static int tell_nodes(struct invocation *call, enum message_type type, struct error *err)
 {
     struct message request = {
         .type = type,
         .drain = {.reason = flag_value(call, "reason"), .evict = flag_value(call, "evict")}};
+    struct strings names;
 
-    if (pool_open(call, POOL_CONFIGURED, err) < 0)
+    if (node_names_expand(call->operands, &call->arena, &names, err) < 0 ||
+        pool_open(call, POOL_CONFIGURED, err) < 0)
         return error_result(err);
-    for (size_t i = 0; i < call->operands.count; i++) {
-        request.drain.node = call->operands.items[i];
-        if (pool_tell(call->pool, request, err) < 0)
-            return error_result(err);
-    }
-    return 0;
+    return pool_tell_each(call->pool, request, names.count, name_node, &names, err);
 }
 
 static int run_drain(struct invocation *call, struct error *err)
@@ -272,6 +275,7 @@ const struct verb verb_drain = {
     .name = "drain",
     .operands = "NODE...",
     .summary = "Give nodes no new jobs, for maintenance",
+    .details = "A NODE may be a pattern, such as 'gpu[01-12,15]'.",
     .flags =
         (const struct flag[]){
             {"evict", 0, NULL, "Restart their jobs elsewhere, instead of letting them finish"},

@@ -60,7 +60,12 @@ int pool_ask(struct pool *pool, struct message request, enum message_type expect
              struct arena *arena, struct message *reply, struct error *err);
 /* The same, for a request whose answer is DONE. */
 int pool_tell(struct pool *pool, struct message request, struct error *err);
-/* Every node, in order of name. */
+typedef void request_filler(struct message *request, const void *subjects, size_t index);
+/* Send `count` such requests, each completed by `fill`. A refusal is remarked on, and keeps none of
+ * the others from being sent. Gives the exit status. */
+int pool_tell_each(struct pool *pool, struct message request, size_t count, request_filler *fill,
+                   const void *subjects, struct error *err);
+/* Every node, in the order of strverscmp. */
 int pool_nodes(struct pool *pool, struct arena *arena, struct node_page *nodes, struct error *err);
 
 /* $TRAIND_HOME, or the default; absolute. */

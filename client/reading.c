@@ -52,7 +52,6 @@ static void end_line(struct reading *reading, int64_t rank)
         pass_on(reading, rank, line->data, line->length);
     }
     buffer_free(line);
-    *line = (struct buffer){0};
 }
 
 /* On a terminal, a progress bar is shown each time that it goes back to redraw itself. */
@@ -121,6 +120,10 @@ static int take_reply(struct reading *reading, const struct message *reply, stru
         reading->rank_count = (size_t)data->world_size;
         reading->unfinished = xcalloc(reading->rank_count, sizeof *reading->unfinished);
     }
+    if (data->tail_reach)
+        remark("the tail is cut to the last %s of each rank; for more, give %s",
+               text_size(data->tail_reach).text,
+               has_several_ranks(reading) ? "--rank, or no --tail" : "no --tail");
     for (size_t i = 0; i < data->chunk_count; i++) {
         const struct log_chunk *chunk = &data->chunks[i];
         if ((uint64_t)chunk->rank >= reading->rank_count ||
@@ -186,6 +189,19 @@ static void narrate_restart(const struct reading *reading, const struct job_view
            reason ? ": " : "", reason ? reason : "", reading->attempt + 1);
 }
 
+/* An elastic job has a rank in some attempts only, so it is refused only if none has had it. */
+static int check_rank(const struct reading *reading, int64_t world_size, const struct job_view *job,
+                      struct error *err)
+{
+    bool later = reading->attempt < job->attempts && reading->attempt != reading->last_attempt;
+
+    if (reading->rank_found || world_size == 0 || later)
+        return 0;
+    return error_set(
+        err, ENOENT, "attempt %" PRId64 " of job %" PRId64 " has no rank %" PRId64 "; it has %s",
+        reading->attempt, job->id, reading->rank.value, text_count(world_size, "worker").text);
+}
+
 /* Gives 1 when there is no more to read. */
 static int step(struct pool *pool, struct reading *reading, struct error *err)
 {
@@ -211,10 +227,12 @@ static int step(struct pool *pool, struct reading *reading, struct error *err)
     bool ended = data->complete || (!reading->follow && !data->more);
     bool news = data->revision != reading->revision || data->world_size == 0;
     reading->revision = data->revision;
-    if (!ended && !(news && reading->narrate))
+    reading->rank_found |= reading->rank.value < data->world_size;
+    if (!ended && !(news && reading->narrate) && reading->rank_found)
         return 0;
 
-    if (job_show(pool, reading->job, &arena, &job, err) < 0)
+    if (job_show(pool, reading->job, &arena, &job, err) < 0 ||
+        check_rank(reading, data->world_size, &job, err) < 0)
         return error_result(err);
     if (ended) {
         end_attempt(reading);

@@ -98,8 +98,9 @@ struct watch {
     bool pty;
     struct reading output;
     bool output_ended;
-    size_t finished, cancelled;
+    size_t finished;
     int cancelled_by; /* a signal */
+    bool cancel_confirmed;
     int status;
 };
 
@@ -108,11 +109,11 @@ static int watch_jobs(struct watch *watch, struct error *err)
     struct pool *pool = watch->call->pool;
     struct job_view job;
 
-    /* The last first, so that a cancelled job does not make room for the next. */
-    for (; watch->cancelled_by && watch->cancelled < watch->ids.count; watch->cancelled++)
-        if (job_cancel(pool, watch->ids.items[watch->ids.count - 1 - watch->cancelled], err) ==
-            -EINTR)
-            return -EINTR;
+    if (watch->cancelled_by && !watch->cancel_confirmed) {
+        if (jobs_tell(pool, watch->ids, (struct message){.type = MSG_CANCEL}, err) < 0)
+            return error_result(err);
+        watch->cancel_confirmed = true;
+    }
     if (!watch->sweep && !watch->output_ended) {
         bool typing = watch->pty && !watch->cancelled_by;
         struct keyboard *keyboard = typing ? keyboard_attach(pool, watch->output.job) : NULL;
@@ -153,7 +154,7 @@ static bool answer_signal(struct watch *watch, int number)
     if (!watch->cancelled_by)
         remark("detached; %s goes on, and 'trainctl %s %" PRId64 "' shows it", jobs,
                watch->sweep ? "list --sweep" : "attach", watch->ids.items[0]);
-    else if (watch->cancelled < watch->ids.count)
+    else if (!watch->cancel_confirmed)
         remark("the head has not confirmed the cancel, so %s may go on", jobs);
     return false;
 }

@@ -66,6 +66,8 @@ extern const struct verb_row {
     const struct verb *verb;
 } verb_rows[];
 const struct verb *verb_find(const char *name);
+/* The verb that a word is one slip away from, or NULL. */
+const struct verb *verb_nearest(const char *word);
 
 /* The flags that every verb takes. */
 extern const struct flag common_flags[];

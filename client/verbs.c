@@ -1,6 +1,8 @@
 /* verbs.c - every verb. Help, the manual page and completion are all made from this table. */
 #include "client/verb.h"
 
+#include "config/typing.h"
+
 #include <string.h>
 
 /* In the order of --help; HEADING begins a group. */
@@ -60,6 +62,14 @@ const struct verb *verb_find(const char *name)
 {
     for (const struct verb_row *row = verb_rows; row->heading || row->verb; row++)
         if (row->verb && strcmp(row->verb->name, name) == 0)
+            return row->verb;
+    return NULL;
+}
+
+const struct verb *verb_nearest(const char *word)
+{
+    for (const struct verb_row *row = verb_rows; row->heading || row->verb; row++)
+        if (row->verb && word_distance(word, row->verb->name) <= 1)
             return row->verb;
     return NULL;
 }

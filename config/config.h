@@ -47,3 +47,6 @@ struct strings env_merge(struct strings lower, struct strings upper, struct aren
 bool env_entry_is_valid(const char *entry);
 /* Whether a node may be called so. Such a name is safe as a file name. */
 bool node_name_is_valid(const char *name);
+/* The nodes that patterns such as gpu[01-12,15] name, for command lines. Fails with -EINVAL. */
+int node_names_expand(struct strings patterns, struct arena *arena, struct strings *names,
+                      struct error *err);

@@ -1,5 +1,6 @@
 /* nodes.c - the nodes of a cluster file and of a queue, with names such as gpu[01-12,15] expanded.
  */
+#include "common/cleanup.h"
 #include "config/config.h"
 #include "config/reader.h"
 #include "config/typing.h"
@@ -203,6 +204,24 @@ static int read_node_names(struct reader *reader, const struct key *key, const s
     }
     tdestroy(expansion.names, leave_to_arena);
     return result;
+}
+
+int node_names_expand(struct strings patterns, struct arena *arena, struct strings *names,
+                      struct error *err)
+{
+    static const struct source source = {.label = "on the command line"};
+    CLEANUP(reader_free) struct reader reader = {.arena = arena, .err = err, .path = "a node"};
+    const struct value **items = arena_alloc(&reader.scratch, patterns.count, sizeof *items);
+
+    for (size_t i = 0; i < patterns.count; i++) {
+        struct value *item = arena_alloc(&reader.scratch, 1, sizeof *item);
+        *item = (struct value){.place.source = &source, .text = patterns.items[i]};
+        items[i] = item;
+    }
+    *names = (struct strings){0};
+    return read_node_names(&reader, &(struct key){.type = &node_names_type},
+                           &(struct value){VALUE_LIST, .items = items, .count = patterns.count},
+                           names);
 }
 
 const struct type node_names_type = {

@@ -40,6 +40,7 @@ struct submitted {
 /* FIND: the jobs that an ID on the command line means: "7", "3-7", a name, or "last". */
 struct find {
     const char *selector;
+    bool sweep; /* a name that only one sweep has is not ambiguous, and gives some of its jobs */
 };
 
 struct found {
@@ -181,7 +182,7 @@ struct job_page {
 struct logs {
     int64_t job, attempt;
     int64_t stream;       /* enum stream */
-    struct optional rank; /* all ranks, if not given */
+    struct optional rank; /* all ranks, if not given; one that the attempt lacks is empty */
     struct optional tail; /* with no offsets: begin this many lines before each rank's end */
     struct numbers offsets;
     bool wait;
@@ -202,6 +203,7 @@ struct log_data {
     bool more;          /* more can be read at once */
     bool complete;      /* the attempt has ended, or never will begin, and all of it was read */
     int64_t revision;
+    int64_t tail_reach; /* if some rank's tail was cut short: to how many bytes */
 };
 
 enum node_state {

@@ -16,7 +16,7 @@ SCHEMA(submitted, FIELD(ids), FIELD(num_workers), FIELD(gpus), FIELD(remarks),
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct find
-SCHEMA(find, REQUIRED(selector));
+SCHEMA(find, REQUIRED(selector), FIELD(sweep));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct found
@@ -78,7 +78,7 @@ SCHEMA(log_chunk, FIELD(rank), FIELD(skipped), FIELD(length));
 
 #define CODEC_TYPE struct log_data
 SCHEMA(log_data, ARRAY(chunks, chunk_count, log_chunk), FIELD(offsets), FIELD(world_size),
-       FIELD(more), FIELD(complete), FIELD(revision));
+       FIELD(more), FIELD(complete), FIELD(revision), FIELD(tail_reach));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct gpu_view

@@ -4,8 +4,7 @@
 enum {
     REPLY_BYTES = 1024 * 1024,
     LEAST_SHARE = 16 * 1024,
-    /* `--tail` looks back no further than this, in all ranks together, so as not to stall others.
-     */
+    /* How far a tail looks back, in all ranks together, so as not to stall others. */
     TAIL_REACH = 64 * 1024 * 1024,
 };
 
@@ -26,11 +25,14 @@ static int read_rank(struct server *server, struct reading *reading, int64_t ind
         log_of(server, reading->job, reading->attempt, rank, (enum stream)asked->stream, arena);
     int64_t share = REPLY_BYTES / reading->rank_count, reach = TAIL_REACH / reading->rank_count;
 
-    if (asked->offsets.count)
+    if (asked->offsets.count) {
         *offset = asked->offsets.items[index] > 0 ? asked->offsets.items[index] : 0;
-    else if (asked->tail.given)
-        *offset =
-            capped_log_find_tail(log, asked->tail.value, reach > LEAST_SHARE ? reach : LEAST_SHARE);
+    } else if (asked->tail.given) {
+        reach = reach > LEAST_SHARE ? reach : LEAST_SHARE;
+        *offset = capped_log_find_tail(log, asked->tail.value, reach);
+        if (*offset > 0 && capped_log_size(log) - *offset >= reach)
+            reading->data.tail_reach = reach;
+    }
 
     for (share = share > LEAST_SHARE ? share : LEAST_SHARE;
          share > 0 && reading->payload.length < REPLY_BYTES;) {
@@ -59,13 +61,10 @@ static int choose_ranks(struct reading *reading, const struct attempt *attempt, 
     for (size_t i = 0; i < attempt->site_count; i++)
         reading->data.world_size += (int64_t)attempt->sites[i].worker_count;
     reading->first_rank = asked->rank.value;
-    reading->rank_count = asked->rank.given ? 1 : reading->data.world_size;
-    if (asked->rank.value < 0 || asked->rank.value >= reading->data.world_size)
-        return error_set(err, ENOENT,
-                         "attempt %" PRId64 " of job %" PRId64 " has no rank %" PRId64
-                         "; it has %s",
-                         attempt->number, attempt->job_id, asked->rank.value,
-                         text_count(reading->data.world_size, "worker").text);
+    reading->rank_count = reading->data.world_size;
+    if (asked->rank.given)
+        reading->rank_count =
+            asked->rank.value >= 0 && asked->rank.value < reading->data.world_size;
     if (asked->offsets.count && asked->offsets.count != (size_t)reading->rank_count)
         return error_set(err, EINVAL, "the offsets do not match the attempt's ranks");
     return 0;

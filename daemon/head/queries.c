@@ -54,10 +54,25 @@ static int find_latest(struct store *store, const char *user, struct arena *aren
     return ids->count ? 0 : error_set(err, ENOENT, "you have no job yet");
 }
 
-static int find_named(struct store *store, const char *user, const char *name, struct arena *arena,
-                      struct numbers *ids, struct error *err)
+/* The first and the last job of the sweep that holds all of these namesakes; 0 if none does. */
+static int64_t sweep_named(struct store *store, const char *user, const char *name, int64_t *last)
 {
-    const char *list = "";
+    STORE_READ(rows, store,
+               "SELECT first_job, first_job + job_count - 1 FROM"
+               " (SELECT (SELECT min(id) FROM jobs WHERE user = ?1 AND name = ?2) AS low,"
+               " (SELECT max(id) FROM jobs WHERE user = ?1 AND name = ?2) AS high), submissions"
+               " WHERE first_job BETWEEN high - ?3 AND low AND first_job + job_count > high",
+               SQL_TEXT(user), SQL_TEXT(name), SQL_INT(MAX_JOBS_IN_SWEEP));
+    if (!rows_next(&rows))
+        return 0;
+    *last = rows_int(&rows, 1);
+    return rows_int(&rows, 0);
+}
+
+static int find_named(struct store *store, const char *user, const struct find *find,
+                      struct arena *arena, struct numbers *ids, struct error *err)
+{
+    const char *name = find->selector, *list = "";
 
     STORE_READ(rows, store,
                "SELECT id FROM jobs WHERE user = ? AND name = ? ORDER BY id DESC LIMIT ?",
@@ -65,6 +80,14 @@ static int find_named(struct store *store, const char *user, const char *name, s
     collect(&rows, arena, ids);
     if (ids->count < 2)
         return ids->count ? 0 : error_set(err, ENOENT, "you have no job called '%.200s'", name);
+    int64_t last, first = sweep_named(store, user, name, &last);
+    if (first && find->sweep)
+        return 0;
+    if (first)
+        return error_set(err, ENOTUNIQ,
+                         "'%.200s' is ambiguous: it names the sweep %" PRId64 "-%" PRId64
+                         "; give that range, or a number",
+                         name, first, last);
     for (size_t i = 0; i < ids->count && i < NAMESAKES_SHOWN; i++)
         list = arena_printf(arena, "%s%s%" PRId64, list, i ? ", " : "", ids->items[i]);
     return error_set(err, ENOTUNIQ, "'%.200s' is ambiguous: it names jobs %s%s; give a number",
@@ -84,7 +107,7 @@ int handle_find(struct server *server, const struct request *request, struct err
     else if (strcmp(selector, "last") == 0)
         result = find_latest(server->store, user, request->arena, ids, err);
     else
-        result = find_named(server->store, user, selector, request->arena, ids, err);
+        result = find_named(server->store, user, &request->message->find, request->arena, ids, err);
     if (result < 0 || store_check(server->store, err) < 0)
         return error_result(err);
     reply_now(server, &request->reply_to, &reply);

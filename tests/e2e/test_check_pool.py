@@ -97,3 +97,9 @@ def test_ctrl_c_cancels_the_checks_job(full_pool):
     process.send_signal(signal.SIGINT)
     assert process.wait(timeout=60) == 128 + signal.SIGINT
     assert full_pool.wait("check")["state"] == "cancelled"
+
+
+def test_a_node_in_several_jobs_is_reported_once_whatever_its_name(make_pool):
+    nodes = "[{name: 'n[8-9]', simulate: {gpus: 1}}, {name: n10, simulate: {gpus: 2}}]"
+    report = check(make_pool(f"nodes: {nodes}"))
+    assert sorted(f["node"] for f in report.where(cause="simulated")) == ["n10", "n8", "n9"]

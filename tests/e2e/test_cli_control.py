@@ -140,3 +140,44 @@ def test_a_resumed_job_that_never_started_still_waits_for_its_forerunner(pool):
     pool.write("go", "")
     pool.ctl("wait", second)
     assert pool.ctl("resume", second, "--set", "command=true").stdout == f"{second}\n"
+
+
+def test_a_sweep_goes_by_its_name_unless_another_job_has_it(pool):
+    pool.submit("--", "true")
+    pool.submit("--name", "grid", *SWEEP)
+    assert [job["id"] for job in pool.json("list", "--sweep", "grid")] == [2, 3, 4, 5]
+    assert "the sweep 2-5" in pool.ctl("cancel", "grid", status=125).stderr
+    pool.submit("--name", "grid", *SWEEP)
+    assert "names jobs 9, 8" in pool.ctl("list", "--sweep", "grid", status=125).stderr
+
+
+def test_a_range_is_changed_whole_and_past_any_refusal(pool):
+    assert "n3" in pool.ctl("drain", "n3", "n[1-2]", status=125).stderr
+    count = len(pool.submit("--set", "sweep.SEED=1..1200", "--", "true"))
+    pool.ctl("hold", f"1-{count}")
+    pool.ctl("cancel", f"2-{count}")
+    assert [job["reason_code"] for job in pool.jobs()] == ["held"] + ["cancelled"] * (count - 1)
+    assert pool.ctl("wait", 2, status=143).stderr.count("cancelled") == 1
+    assert pool.ctl("rm", f"1-{count}", status=125).stderr.count("has not finished") == 1
+    assert len(pool.jobs()) == 1
+
+
+def test_a_rank_is_read_from_the_attempts_that_have_it(pool):
+    script = report('{"size": $WORLD_SIZE}') + "echo of $WORLD_SIZE; exec sleep 600"
+    job = pool.submit("-n", 1, *sh(script))
+    pool.wait_for_output(job, "of 1")
+    for flags in ([], ["-f"], ["-f", "--tail", 1]):
+        assert "has no rank 2" in pool.ctl("logs", job, "--rank", 2, *flags, status=125).stderr
+    pool.ctl("scale", job, 3)
+    pool.wait_for_output(job, "of 3", count=3)
+    follower = pool.start("logs", job, "--rank", 2, "-f")
+    read_until(follower.stdout, "of 3")
+    for size in (2, 4):
+        pool.ctl("scale", job, size)
+        pool.wait_for_output(job, f"of {size}", count=size)
+    pool.ctl("cancel", job)
+    assert (follower.communicate(timeout=PATIENCE)[0], follower.returncode) == ("of 4\n", 0)
+    assert pool.logs(job, "--rank", 2, "--attempt", "all") == "of 3\nof 4\n"
+    assert [line["metrics"]["size"] for line in pool.json("metrics", job, "--rank", 2)] == [3, 4]
+    pool.ctl("logs", job, "--rank", 2, "--attempt", 3, status=125)
+    pool.ctl("metrics", job, "--rank", 4, status=125)

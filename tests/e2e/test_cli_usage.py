@@ -20,7 +20,10 @@ def test_every_verb_has_help(no_pool):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["lsit"], "unknown verb 'lsit'"),
+        (["lsit"], "unknown verb 'lsit'; did you mean 'list'?"),
+        (["frobnicate"], "see 'trainctl --help'"),
+        (["logs", "1", "-fn", "many"], "--tail is 'many'"),
+        (["drain", "n[2-1]"], "rising ranges"),
         (["list", "--everything"], "unknown flag --everything"),
         (["list", "--all=no"], "--all takes no value"),
         (["show"], "show needs ID"),

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import subprocess
 import unicodedata
 
 import pytest
@@ -129,6 +130,8 @@ def test_the_tail_of_a_huge_log_is_found_without_reading_it(pool):
     before = bytes_read()
     assert pool.logs(1, "--tail", 20).split() == [str(n) for n in range(81, 101)]
     assert bytes_read() - before < 1 << 20
+    far = pool.ctl("logs", 1, "--tail", 10**9, stdout=subprocess.DEVNULL)
+    assert "cut to the last 64M" in far.stderr
     pool.ctl("rm", 1)
 
 
