@@ -13,7 +13,7 @@ WITH_DOUBLES = -L$(DOUBLES) -l:$(notdir $(CUDA_DOUBLE)) \
 toolkit_has = $(and $(CUDA_MAJOR),$(wildcard $(CUDA_HOME)/include/$(1) /usr/include/$(1)))
 NVIDIA_WHEELS := $(strip $(if $(call toolkit_has,nvml.h),,nvidia-nvml-dev==13.0.87) \
 	$(if $(call toolkit_has,nccl.h),,nvidia-nccl-cu13==2.28.9) \
-	$(if $(CUDA_MAJOR),,nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88))
+	$(if $(CUDA_MAJOR),,nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85))
 WHEELS_DIR := $(BUILD:%/sanitized=%)/wheels
 NVIDIA_HEADERS := $(if $(NVIDIA_WHEELS),\
 	$(WHEELS_DIR)/ready-$(firstword $(shell echo $(NVIDIA_WHEELS) | cksum)))
