@@ -19,7 +19,6 @@ enum {
     BLOCKED_BY_SYSTEM = 17,
     VERSION_MISMATCH = 18,
 
-    COMPUTE_MODE_EXCLUSIVE = 3,
     REMOTE_IS_SWITCH = 2,
     ECC_UNCORRECTED = 1,
     ECC_SINCE_RESET = 0,
@@ -65,7 +64,6 @@ struct calls {
     int (*DeviceGetPciInfo_v3)(handle, struct raw_pci *);
     int (*DeviceGetMinorNumber)(handle, unsigned *);
     int (*DeviceGetMemoryInfo)(handle, struct raw_memory *);
-    int (*DeviceGetComputeMode)(handle, int *);
     int (*DeviceGetMigMode)(handle, unsigned *, unsigned *);
     int (*DeviceGetTopologyCommonAncestor)(handle, handle, int *);
     int (*DeviceGetNvLinkState)(handle, unsigned, int *);
@@ -100,7 +98,6 @@ static const struct {
     {CALL(DeviceGetPciInfo_v3)},
     {CALL(DeviceGetMinorNumber)},
     {CALL(DeviceGetMemoryInfo)},
-    {CALL(DeviceGetComputeMode)},
     {CALL(DeviceGetMigMode)},
     {CALL(DeviceGetTopologyCommonAncestor)},
     {CALL(DeviceGetNvLinkState)},
@@ -211,7 +208,6 @@ static int read_gpu(const struct calls *call, struct nvml_gpu *gpu, handle *devi
     struct raw_pci pci = {0};
     struct raw_memory memory = {0};
     unsigned minor = -1U, mig = 0, pending_mig = 0;
-    int mode = 0;
 
     int status = call->DeviceGetHandleByIndex_v2((unsigned)gpu->index, device);
     if (!status)
@@ -225,16 +221,12 @@ static int read_gpu(const struct calls *call, struct nvml_gpu *gpu, handle *devi
         status = unless_unsupported(call->DeviceGetMinorNumber(*device, &minor));
     }
     if (!status)
-        status = unless_unsupported(call->DeviceGetComputeMode(*device, &mode));
-    if (!status)
         status = unless_unsupported(call->DeviceGetMigMode(*device, &mig, &pending_mig));
     /* Under MIG, only root may ask about the whole GPU's memory. */
     if (!status && !mig)
         status = unless_unsupported(call->DeviceGetMemoryInfo(*device, &memory));
     gpu->minor = (int)minor;
     gpu->memory = (int64_t)memory.total;
-    gpu->memory_used = (int64_t)memory.used;
-    gpu->exclusive = mode == COMPUTE_MODE_EXCLUSIVE;
     gpu->mig = mig != 0;
     return status;
 }

@@ -17,11 +17,10 @@ struct nvml_gpu {
     struct error fault; /* code 0 if it answers, EACCES if we may not open it, else EIO */
     char uuid[96];      /* with a fault, this and what follows may be empty */
     char model[96];
-    char pci_id[32];             /* "0000:3b:00.0", as in /sys/bus/pci/devices */
-    int minor;                   /* N of /dev/nvidiaN; -1 if unknown */
-    int64_t memory, memory_used; /* bytes; 0 if unknown */
-    bool exclusive;              /* its compute mode admits one process at a time */
-    bool mig;                    /* it is split into MIG instances */
+    char pci_id[32]; /* "0000:3b:00.0", as in /sys/bus/pci/devices */
+    int minor;       /* N of /dev/nvidiaN; -1 if unknown */
+    int64_t memory;  /* bytes; 0 if unknown */
+    bool mig;        /* it is split into MIG instances */
 };
 
 struct nvml_inventory {

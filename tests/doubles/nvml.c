@@ -190,14 +190,6 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t *mode)
-{
-    REQUIRE(enter_device(device));
-    *mode = machine_lists("DOUBLE_HELD", device->card) ? NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-                                                       : NVML_COMPUTEMODE_DEFAULT;
-    return NVML_SUCCESS;
-}
-
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending)
 {
     REQUIRE(enter_device(device));

@@ -70,12 +70,10 @@ static void an_event_orders_a_side_stream_before_the_compute_stream(void **state
     struct backend_stream *side;
     struct backend_event *copied;
     void *pinned, *memory = filled(worker, TRAIND_PRIMARY, 0);
-    bool done = false;
 
     assert_ok(backend->stream_create(device, STREAM_SIDE, &side, err));
     assert_ok(backend->event_create(device, &copied, err));
-    assert_ok(backend->event_query(device, copied, &done, err));
-    assert_true(done);
+    assert_ok(backend->event_synchronize(device, copied, err));
     assert_ok(backend->pinned_alloc(device, BYTES, &pinned, err));
     memset(pinned, 0x5a, BYTES);
     assert_ok(backend->copy_async(device, memory, pinned, BYTES, COPY_TO_DEVICE, side, err));

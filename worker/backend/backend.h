@@ -66,7 +66,6 @@ struct backend {
     void (*event_destroy)(int device, struct backend_event *event);
     int (*event_record)(int device, struct backend_event *event, struct backend_stream *stream,
                         struct error *err);
-    int (*event_query)(int device, struct backend_event *event, bool *done, struct error *err);
     int (*event_synchronize)(int device, struct backend_event *event, struct error *err);
 
     /* Queue a copy. Leave the host's side alone until it is done. */

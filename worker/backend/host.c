@@ -91,12 +91,6 @@ static int event_record(int device, struct backend_event *event, struct backend_
     return 0;
 }
 
-static int event_query(int device, struct backend_event *event, bool *done, struct error *err)
-{
-    *done = true;
-    return 0;
-}
-
 static int event_synchronize(int device, struct backend_event *event, struct error *err)
 {
     return 0;
@@ -144,7 +138,6 @@ const struct backend backend_host = {
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
-    .event_query = event_query,
     .event_synchronize = event_synchronize,
     .copy_async = copy,
     .copy_peer_async = copy_peer,

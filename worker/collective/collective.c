@@ -49,7 +49,7 @@ static int poll_stream(struct collective *state, int index, int64_t start_ns, st
 
 static int wait_for_stream(struct traind_worker *worker, int index, struct error *err)
 {
-    struct collective *state = worker->collective.state;
+    struct collective *state = worker->collective;
     const struct worker_device *device = &worker->devices[index];
     int result = 0;
 
@@ -67,9 +67,8 @@ static int wait_for_stream(struct traind_worker *worker, int index, struct error
     return result < 0 ? result : 0;
 }
 
-static void close_state(void *pointer)
+static void close_state(struct collective *state)
 {
-    struct collective *state = pointer;
     struct traind_worker *worker = state->gpus.worker;
 
     for (int i = 0; i < worker->device_count; i++)
@@ -84,17 +83,18 @@ static void close_state(void *pointer)
 static struct collective *state_of(struct traind_worker *worker)
 {
     pthread_mutex_lock(&worker->lock);
-    if (!worker->collective.state) {
+    if (!worker->collective) {
         struct collective *state = xcalloc(1, sizeof *state);
         pthread_mutex_init(&state->lock, NULL);
         state->gpus.worker = worker;
         state->gpus.caller = (struct caller){worker->rank, worker->world_size, worker->num_nodes,
                                              worker->timeout_ms};
-        worker->collective = (struct worker_part){state, close_state};
+        worker->collective = state;
+        worker->close_collective = close_state;
         worker->wait_for_stream = wait_for_stream;
     }
     pthread_mutex_unlock(&worker->lock);
-    return worker->collective.state;
+    return worker->collective;
 }
 
 /* One GPU in all needs no NCCL. */

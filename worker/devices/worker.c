@@ -104,7 +104,6 @@ int worker_open(const traind_options *options, const traind_placement *place,
         .node_rank = place->node_rank,
         .num_nodes = place->num_nodes,
         .timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS,
-        .simulated = place->simulated,
         .backend = &backend_host,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -138,10 +137,8 @@ void traind_close(traind_worker *worker)
 {
     if (!worker)
         return;
-    const struct worker_part *parts[] = {&worker->report, &worker->collective, &worker->data};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (parts[i]->close)
-            parts[i]->close(parts[i]->state);
+    if (worker->collective)
+        worker->close_collective(worker->collective);
     for (int i = 0; i < worker->device_count; i++)
         worker->backend->stream_destroy(worker->devices[i].ordinal, worker->devices[i].stream);
     pthread_mutex_destroy(&worker->lock);

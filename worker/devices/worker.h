@@ -12,26 +12,20 @@ struct worker_device {
     struct backend_stream *stream; /* the compute stream */
 };
 
-/* State that another part of the library makes on first use. */
-struct worker_part {
-    void *state;
-    void (*close)(void *state); /* if set, traind_close calls it while the devices are open */
-};
-
 struct traind_worker {
     int rank, world_size, local_rank, local_world_size, node_rank, num_nodes;
     int64_t timeout_ms;
-    bool simulated;
 
     const struct backend *backend;
     int device_count;
     struct worker_device devices[TRAIND_MAX_DEVICES]; /* the primary first */
 
-    pthread_mutex_t lock;                        /* held while a part is made */
-    struct worker_part report, collective, data; /* closed in this order */
-
-    /* If set, the library waits for a compute stream through this. The collectives set it, so
-     * that a stream stuck behind a dead rank gives an error. */
+    /* The collectives set the rest on their first use, holding the lock. */
+    pthread_mutex_t lock;
+    struct collective *collective;
+    void (*close_collective)(struct collective *collective);
+    /* The library then waits for a compute stream through this, so that one that is stuck behind a
+     * dead rank gives an error. */
     int (*wait_for_stream)(struct traind_worker *worker, int index, struct error *err);
 };
 

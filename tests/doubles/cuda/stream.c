@@ -242,16 +242,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
         return leave(misuse(cudaErrorInvalidResourceHandle, "the event is another device's"));
     event->stream = stream;
     event->length = stream->added;
-    event->queried = false;
     return leave(cudaSuccess);
-}
-
-cudaError_t cudaEventQuery(cudaEvent_t event)
-{
-    cudaError_t status = check_event(&event, enter());
-    if (!status && event && event->stream)
-        status = query(event->stream, event->length, &event->queried);
-    return leave(status);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event)

@@ -195,13 +195,6 @@ static int event_record(int device, struct backend_event *event, struct backend_
                      "record an event", err);
 }
 
-static int event_query(int device, struct backend_event *event, bool *done, struct error *err)
-{
-    *done = false;
-    return ON_DEVICE(device, readiness(cudaEventQuery((cudaEvent_t)event), done),
-                     "finish the queued work", err);
-}
-
 static int event_synchronize(int device, struct backend_event *event, struct error *err)
 {
     return ON_DEVICE(device, cudaEventSynchronize((cudaEvent_t)event), "finish the queued work",
@@ -248,7 +241,6 @@ __attribute__((visibility("default"))) const struct backend traind_cuda_backend 
     .event_create = event_create,
     .event_destroy = event_destroy,
     .event_record = event_record,
-    .event_query = event_query,
     .event_synchronize = event_synchronize,
     .copy_async = copy_async,
     .copy_peer_async = copy_peer_async,
