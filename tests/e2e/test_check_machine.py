@@ -22,6 +22,11 @@ def test_healthy_gpus_pass_every_stage_with_bandwidths_and_a_transport():
     assert "P2P" in nccl["transport"]
 
 
+def test_the_transport_of_nvswitch_is_named_whatever_the_user_has_nccl_log():
+    report = check(DOUBLE_GPUS=2, DOUBLE_LINKS="switch", NCCL_DEBUG_SUBSYS="COLL")
+    assert report.one(subject="NCCL")["transport"] == "NVLS"
+
+
 def test_the_text_report_goes_up_in_stages_and_says_what_works():
     done = run([TRAIND_CHECK, *SMALL], machine(DOUBLE_WRONG=2))
     assert done.returncode == 1

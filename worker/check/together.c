@@ -19,6 +19,7 @@ void nccl_keep_log(void)
         return;
     CLEANUP(free_pointer) char *path = xasprintf("/proc/self/fd/%d", memfd_create("nccl", 0));
     setenv("NCCL_DEBUG", "INFO", 1);
+    setenv("NCCL_DEBUG_SUBSYS", "INIT", 1);
     setenv("NCCL_DEBUG_FILE", path, 1);
 }
 

@@ -24,9 +24,10 @@ static int explain(const struct communicators *all, int status, struct error *er
     if (status == 0 || status == NCCL_IN_PROGRESS)
         return 0;
     const char *detail = all->nccl.last_error(NULL);
-    return error_set(err, EIO, "NCCL failed in %s: %s%s%s; NCCL_DEBUG=WARN tells more", all->latest,
-                     all->nccl.error_string(status), detail && *detail ? ": " : "",
-                     detail ? detail : "");
+    return error_set(
+        err, EIO, "NCCL failed in %s: %s%s%s; for its log, set NCCL_DEBUG=INFO and NCCL_DEBUG_FILE",
+        all->latest, all->nccl.error_string(status), detail && *detail ? ": " : "",
+        detail ? detail : "");
 }
 
 int communicators_poll(struct communicators *all, struct error *err)

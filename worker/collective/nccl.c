@@ -43,7 +43,8 @@ int nccl_load(struct nccl *nccl, struct error *err)
     *nccl = (struct nccl){0};
     if (!library)
         return error_set(err, ENOENT,
-                         "cannot load NCCL: %s; install it, or add its folder to LD_LIBRARY_PATH",
+                         "cannot load NCCL: %s; install it, or add its folder to LD_LIBRARY_PATH "
+                         "(PyTorch brings one in site-packages/nvidia/nccl/lib)",
                          dlerror());
     for (size_t i = 0; i < COUNT_OF(symbols); i++) {
         void *address = dlsym(library, symbols[i].name);
@@ -93,7 +94,23 @@ static void expand_log_name(const char *pattern, struct buffer *path)
     }
 }
 
-/* A line reads "Channel 00/0 : 0[0] -> 1[1] via NET/IB/0/GDRDMA"; two words name the transport. */
+/* A line reads "Channel 00/0 : 0[0] -> 1[1] via NET/IB/0/GDRDMA"; two words name the transport.
+ * Where NVSwitch does the sums, NCCL may connect no such channel. */
+static const char *transport_in(char *line)
+{
+    if (strstr(line, "NVLS comm "))
+        return "NVLS";
+    char *name = strstr(line, "Channel ") ? strstr(line, " via ") : NULL;
+    if (!name)
+        return NULL;
+    name += strlen(" via ");
+    size_t length = strcspn(name, "/ \n");
+    if (name[length] == '/')
+        length += 1 + strcspn(name + length + 1, "/ \n");
+    name[length] = '\0';
+    return name;
+}
+
 void nccl_logged_transports(char *text, size_t size)
 {
     CLEANUP(buffer_free) struct buffer path = {0};
@@ -107,15 +124,9 @@ void nccl_logged_transports(char *text, size_t size)
     if (!log)
         return;
     for (size_t capacity = 0; getline(&line, &capacity, log) > 0;) {
-        char *name = strstr(line, "Channel ") ? strstr(line, " via ") : NULL;
-        if (!name)
-            continue;
-        name += strlen(" via ");
-        size_t length = strcspn(name, "/ \n"), used = strlen(text);
-        if (name[length] == '/')
-            length += 1 + strcspn(name + length + 1, "/ \n");
-        name[length] = '\0';
-        if (!strstr(text, name))
+        const char *name = transport_in(line);
+        size_t used = strlen(text);
+        if (name && !strstr(text, name))
             snprintf(text + used, size - used, "%s%s", used ? ", " : "", name);
     }
     fclose(log);

@@ -214,13 +214,19 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int ranks, ncclUniqueId id
 
 static void log_transport(ncclComm_t comm)
 {
-    const char *path = machine_is("NCCL_DEBUG", "INFO") ? getenv("NCCL_DEBUG_FILE") : NULL;
+    const char *subsystems = getenv("NCCL_DEBUG_SUBSYS");
+    bool logs = machine_is("NCCL_DEBUG", "INFO") && (!subsystems || strstr(subsystems, "INIT"));
+    const char *path = logs ? getenv("NCCL_DEBUG_FILE") : NULL;
     FILE *log = path && comm->ranks > 1 ? fopen(path, "ae") : NULL;
 
     if (!log)
         return;
-    fprintf(log, "double:1:1 [0] NCCL INFO Channel 00/0 : %d[0] -> %d[1] via P2P/CUMEM/read\n",
-            comm->rank, (comm->rank + 1) % comm->ranks);
+    if (machine_is("DOUBLE_LINKS", "switch"))
+        fprintf(log, "double:1:1 [0] NCCL INFO NVLS comm %p headRank %d\n", (void *)comm,
+                comm->rank);
+    else
+        fprintf(log, "double:1:1 [0] NCCL INFO Channel 00/0 : %d[0] -> %d[1] via P2P/CUMEM/read\n",
+                comm->rank, (comm->rank + 1) % comm->ranks);
     fclose(log);
 }
 
