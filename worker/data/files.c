@@ -1,6 +1,7 @@
 /* files.c - sources that read files. Rows are converted as they are gathered, so that a file in
  * any byte order or layout stays mapped. */
 #include "common/buffer.h"
+#include "common/cleanup.h"
 #include "common/memory.h"
 #include "common/text.h"
 #include "worker/data/content.h"
@@ -112,17 +113,46 @@ int traind_source_idx(const char *name, const char *path, traind_source **source
     return open_array(name, path, idx_read_header, source);
 }
 
+/* Any bytes are valid tokens, so a file's name must agree with its first bytes. */
+static int check_not_packed(const char *path, const struct content *content, struct error *err)
+{
+    static const char save[] = "save its tokens with numpy.save or tofile";
+    static const struct {
+        const char *suffixes, *magic, *kind, *advice;
+    } formats[] = {
+        {".gz ", "\x1f\x8b", "gzipped", "gunzip it, so that it can be mapped"},
+        {".bz2 ", "BZh", "packed with bzip2", "unpack it"},
+        {".xz ", "\xfd\x37zXZ", "packed with xz", "unpack it"},
+        {".zst .zstd ", "\x28\xb5\x2f\xfd", "packed with zstd", "unpack it"},
+        {".npz .zip ", "PK", "a zip archive", "unzip it"},
+        {".pt .pth ", "PK", "a file of torch.save", save},
+        {".pkl .pickle ", "\x80", "a pickle", save},
+        {".h5 .hdf5 ", "\x89HDF", "an HDF5 file", save},
+        {".parquet ", "PAR1", "a Parquet file", save},
+        {".arrow ", "\xff\xff\xff\xff", "an Arrow stream", save},
+        {".arrow .feather ", "ARROW1", "an Arrow file", save},
+    };
+    const char *dot = strrchr(path, '.');
+    CLEANUP(free_pointer) char *suffix = xasprintf("%s ", dot ? dot : "");
+
+    if (content_starts_with(content, "version https://git-lfs"))
+        return error_set(err, EINVAL, "it is a Git LFS pointer; run `git lfs pull`");
+    for (size_t i = 0; dot && i < COUNT_OF(formats); i++)
+        if (strcasestr(formats[i].suffixes, suffix) &&
+            content_starts_with(content, formats[i].magic))
+            return error_set(err, EINVAL, "it is %s; %s", formats[i].kind, formats[i].advice);
+    return 0;
+}
+
 static int read_token_header(const char *path, const struct content *content, DLDataType dtype,
                              struct array_header *header, struct error *err)
 {
-    const char *suffix = strrchr(path, '.');
     size_t width = dtype.bits / 8;
 
     if (dtype.code > kDLUInt || (width != 1 && width != 2 && width != 4 && width != 8))
         return error_set(err, EINVAL, "tokens must be integers, such as TRAIND_UINT16");
-    /* gzip's first bytes are also a valid token, so the name must agree. */
-    if (suffix && strcasecmp(suffix, ".gz") == 0 && content_starts_with(content, "\x1f\x8b"))
-        return error_set(err, EINVAL, "it is gzipped; gunzip it, so that it can be mapped");
+    if (check_not_packed(path, content, err) < 0)
+        return error_result(err);
     if (!content_starts_with(content, NPY_MAGIC)) {
         if (content->size % width)
             return error_set(err, EINVAL,

@@ -156,6 +156,32 @@ TEST(tokens_come_in_windows_that_may_overlap)
         "gunzip it");
 }
 
+static int open_tokens_named(const char *name, const char *bytes, traind_source **source)
+{
+    char folder[] = "/tmp/traind-test-XXXXXX", link[64];
+
+    snprintf(link, sizeof link, "%s/%s", mkdtemp(folder), name);
+    assert_int_equal(symlink(file_of(bytes, strlen(bytes)), link), 0);
+    int result = traind_source_tokens("x", link, TRAIND_UINT8, 1, 0, source);
+    unlink(link);
+    rmdir(folder);
+    return result;
+}
+
+TEST(an_archive_is_not_taken_for_bare_tokens)
+{
+    traind_source *source;
+
+    assert_refused(open_tokens_named("tokens.npz", "PK\3\4", &source), "zip archive; unzip it");
+    assert_refused(open_tokens_named("TOKENS.PT", "PK\3\4", &source), "torch.save");
+    assert_refused(open_tokens_named("t.bin.zst", "\x28\xb5\x2f\xfd", &source), "zstd; unpack it");
+    assert_refused(
+        open_tokens_named("t.bin", "version https://git-lfs.github.com/spec/v1", &source),
+        "git lfs pull");
+    assert_ok(open_tokens_named("tokens.bin", "PK\3\4", &source));
+    assert_holds(source, 4, "PK\3\4", 4);
+}
+
 TEST(a_file_larger_than_memory_is_read_in_place)
 {
     const int64_t windows = INT64_C(1) << 37, last = 42; /* a sparse file of 1T */
