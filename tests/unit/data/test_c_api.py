@@ -1,4 +1,5 @@
-"""docs/c-api.md declares what the public headers declare, and the library exports just that."""
+"""docs/c-api.md declares what the public headers declare, the library exports just that, and the
+manual's examples compile."""
 
 import os
 import re
@@ -53,6 +54,41 @@ def test_the_library_exports_the_functions_of_the_headers_and_nothing_else():
     command = ["nm", "--dynamic", "--defined-only", LIBRARIES / "libtraind.so"]
     exported = re.findall(r" [^A] (\w+)", subprocess.check_output(command, text=True))
     assert sorted(exported) == sorted(declared)
+
+
+def compile_strictly(compiler, code):
+    options = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{INCLUDE}"]
+    subprocess.run([*compiler, *options, "-"], input=code, text=True, check=True)
+
+
+@pytest.mark.parametrize("compiler", [["cc", "-std=c99", "-xc"], ["c++", "-std=c++11", "-xc++"]])
+def test_the_initialisers_compile_without_a_warning(compiler):
+    code = """#include <traind.h>
+        traind_options options = TRAIND_OPTIONS;
+        traind_placement placement = TRAIND_PLACEMENT;
+        traind_loader_options loader_options = TRAIND_LOADER_OPTIONS;
+        traind_collective_info info = TRAIND_COLLECTIVE_INFO;
+        DLDataType type(void) { return TRAIND_BOOL; }"""
+    compile_strictly(compiler, code)
+
+
+FRAGMENTS = [
+    pytest.param(block, id=page.name)
+    for page in sorted((ROOT / "docs").glob("*.md"))
+    for block in c_blocks(page.read_text())
+    if page.name != "c-api.md" and "#include" not in block
+]
+
+
+@pytest.mark.parametrize("fragment", FRAGMENTS)
+def test_a_fragment_in_the_manual_compiles(fragment):
+    the_readers_own = """#include <err.h>
+        #include <traind.h>
+        extern traind_worker *worker;
+        extern int rank, step, steps, count;
+        extern void *batch, *next_batch(void), train_step(int);
+        extern void load(const char *), save(const char *);"""
+    compile_strictly(["cc", "-xc"], f"{the_readers_own}\nvoid f(void) {{\n{fragment}}}")
 
 
 def test_the_program_in_the_data_manual_runs(tmp_path):

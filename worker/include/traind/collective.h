@@ -78,9 +78,7 @@ typedef struct {
                                * it is empty unless NCCL_DEBUG is INFO and NCCL_DEBUG_FILE is set */
 } traind_collective_info;
 
-// clang-format off
-#define TRAIND_COLLECTIVE_INFO {.size = sizeof(traind_collective_info)}
-// clang-format on
+#define TRAIND_COLLECTIVE_INFO TRAIND_SIZED(traind_collective_info)
 
 TRAIND_API int traind_collective_describe(traind_worker *worker, traind_collective_info *info);
 /* Load NCCL, and give its version. -ENOENT if it is missing, -ENOTSUP if it is too old. */

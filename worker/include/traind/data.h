@@ -122,9 +122,7 @@ typedef struct {
     const char *index_field;   /* adds an int64 field: the index in the source, -1 for padding */
 } traind_loader_options;
 
-// clang-format off
-#define TRAIND_LOADER_OPTIONS {.size = sizeof(traind_loader_options)}
-// clang-format on
+#define TRAIND_LOADER_OPTIONS TRAIND_SIZED(traind_loader_options)
 
 /* What the program has taken. It is the same on every rank: save it with a checkpoint. */
 typedef struct {

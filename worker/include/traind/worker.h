@@ -11,12 +11,17 @@
 
 #define TRAIND_API __attribute__((visibility("default")))
 
+/* TRAIND_SIZED is a struct of zeros that knows its size. */
+// clang-format off
 #ifdef __cplusplus
 #define TRAIND_DTYPE(code, bits) (DLDataType{code, bits, 1})
+#define TRAIND_SIZED(type) ([] { type sized{}; sized.size = sizeof sized; return sized; }())
 extern "C" {
 #else
 #define TRAIND_DTYPE(code, bits) ((DLDataType){code, bits, 1})
+#define TRAIND_SIZED(type) {.size = sizeof(type)}
 #endif
+// clang-format on
 
 /* Element types are DLPack's. Its older headers have no name for code 6, a boolean. */
 #define TRAIND_BOOL TRAIND_DTYPE(6, 8)
@@ -55,9 +60,7 @@ typedef struct {
     int32_t keep_cpus;  /* nonzero: do not move to the CPUs and memory nearest the primary */
 } traind_options;
 
-// clang-format off
-#define TRAIND_OPTIONS {.size = sizeof(traind_options)}
-// clang-format on
+#define TRAIND_OPTIONS TRAIND_SIZED(traind_options)
 
 /* What the environment says of this worker. Fields are only appended. */
 typedef struct {
@@ -72,9 +75,7 @@ typedef struct {
     int32_t devices[TRAIND_MAX_DEVICES]; /* as CUDA numbers them in this process, primary first */
 } traind_placement;
 
-// clang-format off
-#define TRAIND_PLACEMENT {.size = sizeof(traind_placement)}
-// clang-format on
+#define TRAIND_PLACEMENT TRAIND_SIZED(traind_placement)
 
 /* The library's version, such as "0.1.0". */
 TRAIND_API const char *traind_version(void);
