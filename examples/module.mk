@@ -11,12 +11,14 @@ $(DEMO): private LDLIBS += $(DEMO_LDLIBS)
 $(DEMO): $(DEMO_OBJECT) | $(LIBTRAIND)
 	$(LINK)
 
-# The runtime is linked in, so the program also starts on a machine that has no CUDA.
+# The runtime is linked in, so the program also starts on a machine that has no CUDA. It holds
+# machine code for every GPU, since a driver cannot compile the PTX of a newer toolkit.
 ifneq ($(and $(CUDA_MAJOR),$(wildcard $(CUDA_HOME)/bin/nvcc)),)
-$(DEMO): private LDLIBS += -L$(CUDA_HOME)/lib64 -lcudart_static -lstdc++ -ldl -lrt
+$(DEMO): private LDLIBS += -L$(CUDA_LIB) -lcudart_static -lstdc++ -ldl -lrt
 $(DEMO): $(BUILD)/obj/examples/demo/network.o
 $(BUILD)/obj/examples/demo/network.o: examples/demo/network.cu examples/demo/network.h
-	$(call say,NVCC) mkdir -p $(@D) && $(CUDA_HOME)/bin/nvcc -O2 -Xcompiler -fPIC -c -o $@ $<
+	$(call say,NVCC) mkdir -p $(@D) && $(CUDA_HOME)/bin/nvcc -O2 -arch=all-major -Xcompiler -fPIC \
+		-c -o $@ $<
 endif
 
 .PHONY: demo

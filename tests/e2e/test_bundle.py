@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 
 import pytest
 from checking import BUILD, DOUBLES, ROOT, machine, run
@@ -55,6 +56,30 @@ def test_with_one_gpu_it_runs_what_it_can_and_names_the_rest(bundle, nvidia):
     assert "On real hardware" not in done.stdout
 
 
+def test_one_gpu_passes_with_no_nccl(bundle, nvidia):
+    env = machine(DOUBLE_GPUS=1, LD_LIBRARY_PATH=nvidia, DATA="/nowhere", TRAIND_NCCL_LIBRARY="/no")
+    done = run([bundle / "test-gpu"], env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"skipped test_collectives: nccl_\w+: cannot load NCCL", done.stdout)
+
+
+def test_nccl_is_taken_from_a_wheel_where_the_system_has_none(bundle, nvidia, tmp_path):
+    libraries = shutil.copytree(nvidia, tmp_path / "lib", symlinks=True)
+    wheel = tmp_path / "nvidia" / "nccl" / "lib"
+    wheel.mkdir(parents=True)
+    (libraries / "libnccl.so.2").rename(wheel / "libnccl.so.2")
+    (tmp_path / "ldconfig").symlink_to(shutil.which("true"))
+    env = machine(
+        DOUBLE_GPUS=1,
+        LD_LIBRARY_PATH=libraries,
+        DATA="/nowhere",
+        PATH=f"{tmp_path}:{os.environ['PATH']}",
+        PYTHON=sys.executable,
+        PYTHONPATH=tmp_path,
+    )
+    assert f"using   {wheel}/libnccl.so.2" in run([bundle / "test-gpu"], env).stdout
+
+
 def test_a_gpu_that_fails_a_test_fails_the_run(bundle, nvidia):
     env = machine(DOUBLE_GPUS=2, DOUBLE_WRONG=1, LD_LIBRARY_PATH=nvidia, DATA="/nowhere")
     done = run([bundle / "test-gpu"], env)
@@ -73,3 +98,4 @@ def test_it_trains_the_demo_through_a_pool_of_its_own(bundle, nvidia, no_pool):
     done = run([bundle / "test-gpu"], {name: value for name, value in env.items() if value})
     assert done.returncode == 0, done.stdout + done.stderr
     assert "passed  demo, on the CPU" in done.stdout
+    assert "skipped demo, on GPUs" in done.stdout

@@ -84,7 +84,12 @@ static void drive_nccl_alone(int rank)
 static void nccl_starts_runs_and_ends_on_one_gpu(void **state)
 {
     (void)state;
+    int version;
     gpu_require(1);
+    if (traind_nccl_version(&version) < 0) {
+        print_message("%s\n", traind_last_error());
+        skip();
+    }
     run_ranks(1, drive_nccl_alone);
 }
 

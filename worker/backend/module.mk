@@ -10,9 +10,10 @@ $(call objects,worker/backend/cuda/scramble.c): worker/backend/cuda/scramble.ptx
 
 ifdef CUDA_MAJOR
 CUDA_CPPFLAGS := -idirafter $(CUDA_HOME)/include
+CUDA_LIB := $(firstword $(wildcard $(CUDA_HOME)/lib64) $(CUDA_HOME)/lib)
 $(CUDA_OBJECTS): private override CPPFLAGS += $(CUDA_CPPFLAGS)
-$(CUDA_PLUGIN): private LDLIBS += -shared -Wl,-z,defs -L$(CUDA_HOME)/lib64 -lcudart -ldl \
-	-Wl,--enable-new-dtags,-rpath,$(CUDA_HOME)/lib64
+$(CUDA_PLUGIN): private LDLIBS += -shared -Wl,-z,defs -L$(CUDA_LIB) -l:libcudart.so.$(CUDA_MAJOR) \
+	-ldl -Wl,--enable-new-dtags,-rpath,$(CUDA_LIB)
 $(CUDA_PLUGIN): $(CUDA_OBJECTS) $(LIB_COMMON)
 	$(LINK)
 PRODUCTS += $(CUDA_PLUGIN)
