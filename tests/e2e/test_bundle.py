@@ -67,6 +67,7 @@ def test_nccl_is_taken_from_a_wheel_where_the_system_has_none(bundle, nvidia, tm
     libraries = shutil.copytree(nvidia, tmp_path / "lib", symlinks=True)
     wheel = tmp_path / "nvidia" / "nccl" / "lib"
     wheel.mkdir(parents=True)
+    (tmp_path / "nvidia" / "__init__.py").touch()
     (libraries / "libnccl.so.2").rename(wheel / "libnccl.so.2")
     (tmp_path / "ldconfig").symlink_to(shutil.which("true"))
     env = machine(

@@ -19,7 +19,7 @@ struct CUstream_st {
 struct CUevent_st {
     cudaEvent_t next;
     int device;
-    bool destroyed, queried;
+    bool destroyed;
     cudaStream_t stream;
     long length;
 };

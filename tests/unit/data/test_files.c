@@ -292,6 +292,7 @@ int main(void)
         cmocka_unit_test(an_idx_file_is_the_same_plain_gzipped_in_two_members_or_padded_with_zeros),
         cmocka_unit_test(debians_fashion_mnist_has_a_thousand_test_images_of_each_class),
         cmocka_unit_test(tokens_come_in_windows_that_may_overlap),
+        cmocka_unit_test(an_archive_is_not_taken_for_bare_tokens),
         cmocka_unit_test(a_file_larger_than_memory_is_read_in_place),
         cmocka_unit_test(a_file_that_is_cut_or_damaged_anywhere_is_refused_or_read_within_bounds),
         cmocka_unit_test(a_npy_header_that_cannot_be_used_is_refused_with_the_cause),
