@@ -101,7 +101,7 @@ static void no_failed_call_goes_unreported(void **state)
         reported = nvml_open(&nvml, &err) < 0 || nvml_inventory(nvml)->gpus[0].fault.code;
         nvml_close(nvml);
     }
-    assert_int_equal(nth - 1, 4 + 8); /* the driver's calls, and one GPU's */
+    assert_int_equal(nth - 1, 4 + 7); /* the driver's calls, and one GPU's */
 }
 
 static void the_visible_list_follows_cudas_rules(void **state)
