@@ -20,7 +20,20 @@ $(FLEET): private LDLIBS += $(DAEMON_LDLIBS)
 $(FLEET): $(call objects,$(wildcard tests/bench/fleet/*.c)) $(DAEMON_ARCHIVES)
 	$(LINK)
 
-.PHONY: bench
+# The peers' Python packages, on top of the test environment.
+PEERS_READY := $(BUILD)/bench/ready-$(firstword $(shell cksum tests/bench/requirements.txt))
+$(PEERS_READY): | $(VENV_READY)
+	rm -rf $(@D)/packages
+	$(VENV)/bin/pip install --quiet --no-deps --target $(@D)/packages \
+		--requirement tests/bench/requirements.txt
+	touch $@
+
+BENCH_NEEDS += $(FLEET) $(if $(filter %/warm_start.py %/short_jobs.py,$(BENCHMARKS)),$(PEERS_READY))
+
+.PHONY: bench bench-deps
+bench-deps:
+	deploy/install-packages slurmctld slurmd slurm-client munge iproute2
+
 bench:
 	@$(MAKE) all $(BENCH_NEEDS) $(filter $(BUILD)/%,$(BENCHMARKS)) \
 		$(if $(filter %.py,$(BENCHMARKS)),$(VENV_READY))
@@ -28,4 +41,5 @@ bench:
 	for benchmark in $(BENCHMARKS); do \
 		echo "$$benchmark"; \
 		case $$benchmark in *.py) $(VENV)/bin/python $$benchmark;; *) $$benchmark;; esac || status=1; \
-	done; exit $$status
+	done; \
+	$(if $(filter %.py,$(BENCHMARKS)),$(VENV)/bin/python tests/bench/_summary.py &&) exit $$status

@@ -19,8 +19,8 @@ struct fleet {
     struct ev_loop *loop;
     void *context;
     size_t size, admitted;
-    /* Since the fleet last ran no worker. */
-    size_t launched, running;
+    /* Workers, since the fleet last ran none. */
+    size_t ordered, launched, running;
 };
 
 struct fleet_link {

@@ -95,8 +95,10 @@ static void end_worker(struct pretended_worker *worker, int signal)
     ev_timer_stop(fleet->loop, &worker->end);
     DL_DELETE(worker->node->workers, worker);
     free(worker);
-    if (--fleet->running == 0)
-        fleet->launched = 0;
+    if (--fleet->running)
+        return;
+    announce("idle", fleet->launched);
+    fleet->launched = fleet->ordered = 0;
 }
 
 static void on_end(struct ev_loop *loop, ev_timer *end, int events)
@@ -160,6 +162,9 @@ void machine_perform(struct fleet_node *node, const struct agent_effect *effect)
 
     switch (effect->kind) {
     case AGENT_PREPARE:
+        node->fleet->ordered += effect->record->prepare.worker_count;
+        if (node->fleet->ordered == node->fleet->size * GPUS_OF_NODE)
+            announce("ordered", node->fleet->ordered);
         answer.kind = AGENT_PREPARED;
         answer.outcome = (struct agent_outcome){.master_port = 20000, .collective_port = 20001};
         break;

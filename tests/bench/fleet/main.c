@@ -21,7 +21,8 @@ static const char usage[] =
     "\n"
     "Join NODES nodes of 8 GPUs to a pool, as PREFIX00001 and so on (default: node). They launch\n"
     "nothing: a worker runs until it is stopped, or for as long as `sleep SECONDS` would.\n"
-    "Prints a line each time that all nodes are admitted, and that all GPUs have a worker.\n";
+    "Prints a line when all nodes are admitted, when a worker has been ordered for each GPU, when\n"
+    "those are launched, and when the fleet is idle again.\n";
 
 static void join(struct fleet *fleet, const struct membership *token, struct fleet_node *nodes)
 {
