@@ -151,6 +151,7 @@ int job_line_read(struct invocation *call, struct job_spec *job, struct error *e
     if (job->pty && !job->scaling.num_workers)
         job->scaling.num_workers = 1;
     remark_on_overridden_variables(job);
+    suit_launcher(job, &call->arena);
     inherit_environment(job, &call->arena);
     if (job_spec_check(job, err) == 0)
         return 0;

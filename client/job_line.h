@@ -31,6 +31,8 @@ int torchrun_settings(struct invocation *call, struct strings *settings, struct 
 /* The command that torchrun would make of a script and its arguments. */
 int torchrun_command(struct invocation *call, struct strings words, struct strings *argv,
                      struct error *err);
+/* Give a launcher in the command what it needs to start. */
+void suit_launcher(struct job_spec *job, struct arena *arena);
 /* Warn if the command starts workers of its own, and a node would get several copies of it. */
 void warn_of_nested_launcher(const struct job_spec *job, int64_t num_workers);
 

@@ -191,30 +191,52 @@ int torchrun_command(struct invocation *call, struct strings words, struct strin
     return 0;
 }
 
-void warn_of_nested_launcher(const struct job_spec *job, int64_t num_workers)
+/* The launcher that the job's command starts, as it is written there, or NULL. */
+static const char *launcher_of(const struct job_spec *job, struct arena *arena)
 {
     /* A launcher where a command can begin, so that "--deepspeed config.json" is not one. */
     static const char pattern[] =
         "(^|[;&|(\n])[ \t]*((exec|env|time|uv run|[A-Za-z_0-9]+=[^ ]*|(ba)?sh -l?c) +)*([^ \n]*/)?"
         "(torchrun|deepspeed|accelerate +launch|accelerate-launch|"
         "python[0-9.]* +(-u +)?-m +torch\\.distributed\\.(run|launch))([ \t\n]|$)";
-    CLEANUP(arena_free) struct arena arena = {0};
+    const char *command = job->script ? job->script : strings_text(arena, job->argv, " ");
     regmatch_t parts[7];
     regex_t launcher;
+
+    if (!strstr(command, "torch") && !strstr(command, "deepspeed") &&
+        !strstr(command, "accelerate"))
+        return NULL;
+    if (regcomp(&launcher, pattern, REG_EXTENDED) != 0)
+        return NULL;
+    bool found = regexec(&launcher, command, COUNT_OF(parts), parts, 0) == 0;
+    regfree(&launcher);
+    return found ? arena_printf(arena, "%.*s", (int)(parts[6].rm_eo - parts[6].rm_so),
+                                command + parts[6].rm_so)
+                 : NULL;
+}
+
+void suit_launcher(struct job_spec *job, struct arena *arena)
+{
+    const char *launcher = launcher_of(job, arena);
+
+    if (!launcher || strcmp(launcher, "deepspeed") != 0)
+        return;
+    job->gpu_ids = GPU_IDS_INDEX; /* it fails on a UUID */
+    remark("deepspeed takes GPUs from number 0 on, so it needs whole nodes or a device filter; "
+           "its scripts also run without it, one worker for each GPU");
+}
+
+void warn_of_nested_launcher(const struct job_spec *job, int64_t num_workers)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
 
     if (num_workers < 2 || job->scaling.workers_per_node == 1 ||
         job->scaling.placement == PLACEMENT_STRICT_SPREAD)
         return;
-    const char *command = job->script ? job->script : strings_text(&arena, job->argv, " ");
-    if (!strstr(command, "torch") && !strstr(command, "deepspeed") &&
-        !strstr(command, "accelerate"))
-        return;
-    if (regcomp(&launcher, pattern, REG_EXTENDED) != 0)
-        return;
-    if (regexec(&launcher, command, COUNT_OF(parts), parts, 0) == 0)
-        remark("warning: '%.*s' starts workers of its own, and would itself be started %" PRId64
+    const char *launcher = launcher_of(job, &arena);
+    if (launcher)
+        remark("warning: '%s' starts workers of its own, and would itself be started %" PRId64
                " times, once per GPU or worker; leave it out, or give each node one copy with "
                "--nnodes N -g GPUS",
-               (int)(parts[6].rm_eo - parts[6].rm_so), command + parts[6].rm_so, num_workers);
-    regfree(&launcher);
+               launcher, num_workers);
 }
