@@ -120,8 +120,11 @@ static void set_gpus(struct overrides *own, const struct node_info *node,
     set(own, ENV_DEVICES, buffer_text(&devices));
     set(own, ENV_SIMULATED, node->simulated ? "1" : NULL);
     /* Without it, each rank of an accelerate script would train alone, and say nothing. */
-    if (record->prepare.world_size > 1 && (node->simulated || !gpus.count))
+    if (record->prepare.world_size > 1 && (node->simulated || !gpus.count)) {
         set_default(own, "ACCELERATE_USE_CPU", "true");
+        /* Its own choice is "cpu:0", to which torch cannot load a Trainer's checkpoint. */
+        set_default(own, "ACCELERATE_TORCH_DEVICE", "cpu");
+    }
 }
 
 static void set_torchrun(struct overrides *own, const struct attempt_record *record, size_t worker)
