@@ -71,6 +71,16 @@ def test_lone_worker_gets_its_model_back_and_bad_arguments_are_named():
     alone(work)
 
 
+def test_frozen_model_is_moved_only_when_told_not_to_wrap():
+    def work(rank):
+        teacher = small_model().requires_grad_(False)
+        with pytest.raises(ValueError, match="parallel_strategy=None"):
+            prepare_model(teacher)
+        assert prepare_model(teacher, parallel_strategy=None) is teacher
+
+    on_ranks(2, work)
+
+
 def test_wrapper_options_are_passed_on():
     def work(rank):
         options = {"find_unused_parameters": True}

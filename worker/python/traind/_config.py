@@ -15,10 +15,11 @@ Settings = dict[str, Any]
 class ScalingConfig:
     """How many workers, and what each gets. With 0 workers the function runs in this process.
 
+    A pair (least, most) for `num_workers` makes the job elastic.
     `resources_per_worker` takes "GPU", "CPU" and "memory" (bytes, or a size such as "16G").
     """
 
-    num_workers: int = 1
+    num_workers: int | tuple[int, int] = 1
     use_gpu: bool = False
     resources_per_worker: Mapping[str, float | str] | None = None
     placement_strategy: str | None = None

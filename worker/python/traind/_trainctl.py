@@ -47,7 +47,7 @@ def _as_setting(key: str, value: Any) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer() and not key.startswith("env."):
         return str(int(value))  # such as memory=16e9
-    return json.dumps(value) if isinstance(value, dict | list) else str(value)
+    return json.dumps(value) if isinstance(value, dict | list | tuple) else str(value)
 
 
 def _follow(arguments: list[str]) -> tuple[int, str]:

@@ -5,7 +5,7 @@ import operator
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, overload
 
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, SequentialSampler
@@ -28,15 +28,35 @@ Loaders = TypeVar("Loaders")
 _SETTINGS = frozenset(inspect.signature(DataLoader.__init__).parameters)
 
 
+@overload
+def prepare_data_loader(
+    data_loader: DataLoader[Any],
+    add_dist_sampler: bool = ...,
+    move_to_device: bool = ...,
+    auto_transfer: bool = ...,
+    *,
+    evaluation: bool = ...,
+    seed: int | None = ...,
+) -> "PreparedLoader": ...
+@overload
 def prepare_data_loader(
     data_loader: Loaders,
+    add_dist_sampler: bool = ...,
+    move_to_device: bool = ...,
+    auto_transfer: bool = ...,
+    *,
+    evaluation: bool = ...,
+    seed: int | None = ...,
+) -> Loaders: ...
+def prepare_data_loader(
+    data_loader: Any,
     add_dist_sampler: bool = True,
     move_to_device: bool = True,
     auto_transfer: bool = True,
     *,
     evaluation: bool = False,
     seed: int | None = None,
-) -> Loaders:
+) -> Any:
     """Give each rank its share of a DataLoader, a new order each pass, and batches on the primary.
 
     Call it on every rank. `data_loader` may also be dicts, lists, CombinedLoaders and
@@ -71,7 +91,7 @@ def prepare_data_loader(
     prepared = map_loaders(data_loader, prepare)
     advice = "is not split among ranks or moved; prepare the DataLoaders that it holds"
     warn_opaque("prepare_data_loader", opaque, advice)
-    return cast(Loaders, prepared)
+    return prepared
 
 
 def _source(loader: DataLoader[Any], may_split: bool, evaluation: bool, seed: int | None) -> Source:

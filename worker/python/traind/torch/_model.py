@@ -79,6 +79,11 @@ def prepare_model(
         options = {}
     if world_size == 1:
         return model
+    if not _trainable(model):
+        raise ValueError(
+            "no parameter of the model requires a gradient, so there is nothing to train as one; "
+            "pass parallel_strategy=None to move a frozen model without wrapping it"
+        )
     home = next(model.parameters(), torch.empty(0)).device
     if home.type == "cuda" and not spread:
         options.setdefault("device_ids", [home.index])

@@ -73,7 +73,8 @@ class TorchTrainer:
         """Ranks that a launcher started must not each submit the job again."""
         wanted = self.scaling_config.num_workers
         launched = get_context().get_world_size() if "TORCHELASTIC_RUN_ID" in os.environ else 1
-        if launched > 1 and wanted not in (0, launched):
+        least, most = wanted if isinstance(wanted, tuple | list) else (wanted, wanted)
+        if launched > 1 and wanted != 0 and not least <= launched <= most:
             raise ValueError(
                 f"a launcher started {launched} copies of this script, but num_workers is "
                 f"{wanted}; make them equal, or run it with plain python"
