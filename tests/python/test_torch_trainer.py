@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -29,10 +30,19 @@ from traind.torch import TorchTrainer, get_devices, prepare_data_loader
 TWO_WORKERS = ScalingConfig(num_workers=2)
 
 
+def warm(settings=(), **options):
+    return RunConfig(settings={"preload": ["torch"], **dict(settings)}, **options)
+
+
+@pytest.fixture(scope="module")
+def shared_pool(make_module_pool):
+    return make_module_pool(simulated(gpus=2), env=VARIABLES)
+
+
 @pytest.fixture
-def pool(make_pool, monkeypatch):
+def pool(shared_pool, monkeypatch):
     """A pool that is this process's own, as it would be a user's."""
-    pool = make_pool(simulated(gpus=2))
+    pool = shared_pool
     for name, value in pool.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(pool.dir)
@@ -66,7 +76,9 @@ def test_one_worker_with_two_gpus_loads_a_dataset_with_no_length(pool, capsys):
         print("counted ✓")
 
     scaling = ScalingConfig(num_workers=1, use_gpu=True, resources_per_worker={"GPU": 2})
-    result = TorchTrainer(count, train_loop_config={"batch": 3}, scaling_config=scaling).fit()
+    result = TorchTrainer(
+        count, train_loop_config={"batch": 3}, scaling_config=scaling, run_config=warm()
+    ).fit()
     assert result.metrics_history == [{"batches": [[0, 1, 2], [3, 4, 5]], "devices": 2}] * 2
     assert (result.metrics, result.checkpoint) == (result.metrics_history[-1], None)
     job = pool.show(result.job_id)
@@ -96,7 +108,7 @@ def test_exception_in_a_notebook_reaches_the_caller_though_cleanup_hangs(pool, m
     monkeypatch.setitem(linecache.cache, name, (len(CELL), None, CELL.splitlines(True), name))
     exec(compile(CELL, name, "exec"), notebook)
     with pytest.raises(traind.TrainingFailedError) as raised:
-        TorchTrainer(notebook["train"], scaling_config=TWO_WORKERS).fit()
+        TorchTrainer(notebook["train"], scaling_config=TWO_WORKERS, run_config=warm()).fit()
     error = raised.value
     for part in "rank 1", 'raise BadBatch("sample " + str(6 * 7))', "BadBatch: sample 42":
         assert part in str(error)
@@ -122,7 +134,7 @@ def test_sharded_checkpoint_that_one_rank_did_not_finish_never_counts(pool, save
         }
         save({"epoch": 2, "resumed": resumed}, {f"{rank}.pt": 2})
 
-    run = RunConfig(storage_path=pool.dir / "runs", failure_config=FailureConfig(max_failures=1))
+    run = warm(storage_path=pool.dir / "runs", failure_config=FailureConfig(max_failures=1))
     spread = ScalingConfig(num_workers=2, placement_strategy="STRICT_SPREAD")
     result = TorchTrainer(train, scaling_config=spread, run_config=run).fit()
     assert result.metrics["resumed"] == {"0.pt": 1, "1.pt": 1}
@@ -133,6 +145,29 @@ def test_sharded_checkpoint_that_one_rank_did_not_finish_never_counts(pool, save
     assert Path(result.checkpoint.path).is_relative_to(pool.dir / "runs")
 
 
+def test_ranks_that_never_report_the_checkpoint_are_named_at_the_deadline(pool, save):
+    def train():
+        if dist.get_rank() == 0:
+            save({}, {"model.pt": 1})
+        while True:
+            dist.all_reduce(torch.ones(1))
+            time.sleep(0.05)
+
+    run = warm({"checkpoint.deadline": "1s"})
+    with pytest.raises(traind.TrainingFailedError, match="ranks 1-3 .* report call") as raised:
+        TorchTrainer(train, scaling_config=ScalingConfig(4), run_config=run).fit()
+    assert raised.value.result.checkpoint is None
+
+
+def test_range_of_workers_takes_as_many_as_fit(pool):
+    def train():
+        traind.report({"world": dist.get_world_size()})
+
+    elastic = ScalingConfig(num_workers=(1, 3), use_gpu=True, resources_per_worker={"GPU": 2})
+    result = TorchTrainer(train, scaling_config=elastic, run_config=warm()).fit()
+    assert result.metrics == {"world": 2}
+
+
 def test_best_and_latest_checkpoints_stay_and_the_users_own_is_untouched(pool, save):
     def train():
         start = torch.load(Path(traind.get_checkpoint().path, "model.pt"))
@@ -141,7 +176,7 @@ def test_best_and_latest_checkpoints_stay_and_the_users_own_is_untouched(pool, s
 
     (pool.dir / "mine").mkdir()
     torch.save("mine", pool.dir / "mine" / "model.pt")
-    run = RunConfig(checkpoint_config=CheckpointConfig(1, "loss", "min"))
+    run = warm(checkpoint_config=CheckpointConfig(1, "loss", "min"))
     result = TorchTrainer(train, run_config=run, resume_from_checkpoint=Checkpoint("mine")).fit()
     assert math.isnan(result.metrics_history[1]["loss"])
     assert [metrics for _, metrics in result.best_checkpoints] == [{"loss": 0.5}, {"loss": 0.9}]
@@ -168,7 +203,7 @@ def test_evicted_job_saves_one_step_on_all_ranks_and_resumes_there(pool, save):
         save({}, {f"{rank}.pt": loader.state_dict()})
 
     with concurrent.futures.ThreadPoolExecutor() as threads:
-        run = RunConfig(settings={"grace_period": "60s"})
+        run = warm({"grace_period": "60s"})
         fit = threads.submit(TorchTrainer(train, scaling_config=TWO_WORKERS, run_config=run).fit)
         try:
             wait_until(
@@ -178,6 +213,8 @@ def test_evicted_job_saves_one_step_on_all_ranks_and_resumes_there(pool, save):
             result = fit.result(SLOW)
         finally:
             pool.ctl("cancel", "last", status=None)
+            for node in pool.nodes():
+                pool.ctl("undrain", node)
     first, second = load(result.checkpoint).values()
     assert first == second and first["consumed"] > 40
     assert result.metrics == {"first": first["consumed"]}
@@ -203,7 +240,9 @@ def test_interrupt_cancels_the_job(pool):
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            TorchTrainer(forever, train_loop_config={"driver": os.getpid()}).fit()
+            TorchTrainer(
+                forever, train_loop_config={"driver": os.getpid()}, run_config=warm()
+            ).fit()
     finally:
         signal.signal(signal.SIGINT, earlier)
     assert pool.wait("last")["state"] == "cancelled"
@@ -213,6 +252,7 @@ def test_what_cannot_run_is_refused_with_its_cause(pool):
     def fit(function=lambda: None, **options):
         TorchTrainer(function, **options).fit()
 
+    before = pool.jobs(), set(pool.dir.iterdir())
     with pytest.raises(ValueError, match="use_gpu=True"):
         ScalingConfig(resources_per_worker={"GPU": 2})
     with pytest.raises(ValueError, match="no object store"):
@@ -227,7 +267,7 @@ def test_what_cannot_run_is_refused_with_its_cause(pool):
         fit(lambda data, model: None)
     with pytest.raises(ValueError, match="directory exists"):
         fit(resume_from_checkpoint=Checkpoint("gone"))
-    assert (pool.jobs(), list(pool.dir.iterdir())) == ([], [])
+    assert (pool.jobs(), set(pool.dir.iterdir())) == before
 
 
 def test_function_runs_in_place_with_no_workers_or_under_a_launcher(tmp_path, save):

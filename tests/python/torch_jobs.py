@@ -13,9 +13,12 @@ SLOW = 600
 VARIABLES = {
     "PYTHON_EXEC": sys.executable,
     "PYTHONPATH": str(ROOT / "worker" / "python"),
+    "OMP_NUM_THREADS": "1",  # the same for jobs of any shape, which can then share a warm start
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+# Jobs of one pool that preload the same modules share a single import of them on each node.
+PRELOAD = ["torch", "torch._dynamo"]
 
 _SUMMARY = re.compile(r"rank (\d+) \D+(\d+)\D*; its weights sum to (-?[\d.]+(?:e-?\d+)?)")
 
