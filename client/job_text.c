@@ -1,7 +1,6 @@
 /* job_text.c - the words in which every view describes a job. */
 #include "client/jobs.h"
 #include "client/json.h"
-#include "common/memory.h"
 #include "proto/report_line.h"
 
 #include <inttypes.h>
@@ -14,14 +13,6 @@ const struct time_kind time_kinds[TIME_KINDS] = {
     [ACTIVITY_CHECKPOINT] = {"checkpoint", "checkpointing"},
     [TIME_LOST] = {"lost", "lost to restarts"},
 };
-
-const char *job_state_name(int64_t state)
-{
-    static const char *const names[] = {
-        [JOB_PENDING] = "pending",     [JOB_RUNNING] = "running", [JOB_STOPPING] = "stopping",
-        [JOB_SUCCEEDED] = "succeeded", [JOB_FAILED] = "failed",   [JOB_CANCELLED] = "cancelled"};
-    return (uint64_t)state < COUNT_OF(names) ? names[state] : "unknown";
-}
 
 enum colour job_state_colour(int64_t state)
 {

@@ -41,7 +41,6 @@ void job_table_begin(struct table *table);
 job_visitor job_table_add;
 
 enum colour job_state_colour(int64_t state);
-const char *job_state_name(int64_t state);
 /* "4 workers with 2 GPUs each" */
 const char *job_shape_text(struct arena *arena, int64_t workers, int64_t gpus);
 

@@ -4,7 +4,6 @@
 #include "common/text.h"
 #include "proto/codec.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -14,17 +13,9 @@ void json_text(cJSON *object, const char *name, const char *text)
     cJSON_AddItemToObject(object, name, text ? cJSON_CreateString(text) : cJSON_CreateNull());
 }
 
-static cJSON *exact_integer(int64_t value)
-{
-    char digits[24];
-
-    snprintf(digits, sizeof digits, "%" PRId64, value);
-    return cJSON_CreateRaw(digits);
-}
-
 void json_integer(cJSON *object, const char *name, int64_t value)
 {
-    cJSON_AddItemToObject(object, name, exact_integer(value));
+    cJSON_AddItemToObject(object, name, codec_integer(value));
 }
 
 void json_optional(cJSON *object, const char *name, struct optional value)
@@ -55,7 +46,7 @@ void json_numbers(cJSON *object, const char *name, struct numbers numbers)
     cJSON *array = cJSON_AddArrayToObject(object, name);
 
     for (size_t i = 0; i < numbers.count; i++)
-        cJSON_AddItemToArray(array, exact_integer(numbers.items[i]));
+        cJSON_AddItemToArray(array, codec_integer(numbers.items[i]));
 }
 
 void json_strings(cJSON *object, const char *name, struct strings strings)
@@ -126,71 +117,6 @@ void json_print_end(size_t printed)
     puts(printed ? "]" : "[]");
 }
 
-static const char *skip_space(const char *at)
-{
-    return at + strspn(at, " \t\r\n");
-}
-
-/* From a quote to just past its partner; NULL if there is none. */
-static const char *skip_string(const char *at)
-{
-    for (at++; *(at += strcspn(at, "\"\\")) == '\\' && at[1];)
-        at += 2;
-    return *at == '"' ? at + 1 : NULL;
-}
-
-/* Finds only where a value ends; whoever uses the value finds out what it is. */
-static const char *skip_value(const char *at)
-{
-    size_t depth = 0;
-
-    if (!*at || !strchr("\"{[", *at))
-        return at + strcspn(at, ",}] \t\r\n");
-    do {
-        at += strcspn(at, "\"{}[]");
-        if (*at == '"') {
-            at = skip_string(at);
-        } else if (*at) {
-            depth = *at == '{' || *at == '[' ? depth + 1 : depth - 1;
-            at++;
-        } else {
-            at = NULL;
-        }
-    } while (at && depth);
-    return at;
-}
-
-struct json_members json_split(struct arena *arena, const char *text)
-{
-    struct json_members members = {0};
-
-    if (!text || *(text = skip_space(text)) != '{')
-        return members;
-    do {
-        const char *key = skip_space(text + 1), *key_end = *key == '"' ? skip_string(key) : NULL;
-        if (!key_end || *(text = skip_space(key_end)) != ':')
-            return (struct json_members){0};
-        const char *value = skip_space(text + 1);
-        size_t key_length = (size_t)(key_end - key);
-        const char *name = memchr(key, '\\', key_length)
-                               ? json_plain(arena, arena_strndup(arena, key, key_length))
-                               : arena_strndup(arena, key + 1, key_length - 2);
-        if (!(text = skip_value(value)) || text == value)
-            return (struct json_members){0};
-        *ARENA_APPEND(arena, members.items, members.count) =
-            (struct json_member){name, arena_strndup(arena, value, (size_t)(text - value))};
-    } while (*(text = skip_space(text)) == ',');
-    return *text == '}' ? members : (struct json_members){0};
-}
-
-const char *json_find(struct json_members members, const char *name)
-{
-    for (size_t i = 0; i < members.count; i++)
-        if (strcmp(members.items[i].name, name) == 0)
-            return members.items[i].text;
-    return NULL;
-}
-
 bool json_number(const char *text, double *number)
 {
     char *end;
@@ -200,14 +126,6 @@ bool json_number(const char *text, double *number)
     bool quoted = *text == '"';
     *number = strtod(text + quoted, &end);
     return end > text + quoted && *end == (quoted ? '"' : '\0');
-}
-
-const char *json_plain(struct arena *arena, const char *text)
-{
-    if (!text || *text != '"')
-        return text;
-    CLEANUP(codec_free_json) cJSON *string = cJSON_Parse(text);
-    return string ? arena_strdup(arena, cJSON_GetStringValue(string)) : text;
 }
 
 const char *json_brief(struct arena *arena, const char *text)

@@ -4,6 +4,7 @@
 #include "common/arena.h"
 #include "common/buffer.h"
 #include "config/spec.h"
+#include "proto/json_text.h"
 
 #include <cjson/cJSON.h>
 
@@ -29,24 +30,7 @@ void json_print(cJSON *value);
 void json_print_element(size_t *printed, cJSON *value);
 void json_print_end(size_t printed);
 
-struct json_member {
-    const char *name;
-    const char *text; /* the value's JSON, as written */
-};
-
-struct json_members {
-    struct json_member *items;
-    size_t count;
-};
-
-/* Split an object without rounding its numbers, as cJSON would. Text that is NULL or not an
- * object has no members. The values are not checked. */
-struct json_members json_split(struct arena *arena, const char *text);
-/* The text of a member, or NULL. */
-const char *json_find(struct json_members members, const char *name);
 /* Read a number, or a string that holds one, as "NaN" does. */
 bool json_number(const char *text, double *number);
-/* A value for a table: a string without its quotes, and anything else as written. */
-const char *json_plain(struct arena *arena, const char *text);
-/* The same, with a fraction cut to six digits. */
+/* As json_plain, with a fraction cut to six digits. */
 const char *json_brief(struct arena *arena, const char *text);

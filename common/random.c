@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 void random_id(char id[RANDOM_ID_SIZE])
@@ -12,4 +13,9 @@ void random_id(char id[RANDOM_ID_SIZE])
         abort();
     for (size_t i = 0; i < sizeof bits; i++)
         snprintf(id + 2 * i, 3, "%02x", bits[i]);
+}
+
+bool random_id_is_valid(const char *text)
+{
+    return strspn(text, "0123456789abcdef") == RANDOM_ID_SIZE - 1 && !text[RANDOM_ID_SIZE - 1];
 }

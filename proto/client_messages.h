@@ -89,6 +89,14 @@ static inline bool job_state_is_final(int64_t state)
     return state >= JOB_SUCCEEDED;
 }
 
+static inline const char *job_state_name(int64_t state)
+{
+    static const char *const names[] = {
+        [JOB_PENDING] = "pending",     [JOB_RUNNING] = "running", [JOB_STOPPING] = "stopping",
+        [JOB_SUCCEEDED] = "succeeded", [JOB_FAILED] = "failed",   [JOB_CANCELLED] = "cancelled"};
+    return (uint64_t)state <= JOB_CANCELLED ? names[state] : "unknown";
+}
+
 struct worker_view {
     int64_t rank;
     const char *node;

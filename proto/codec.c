@@ -25,8 +25,7 @@ char *codec_finish_json(cJSON *json)
     return text;
 }
 
-/* cJSON's own printing goes through a double: slow, and wrong from 1e15. */
-static cJSON *integer_to_json(int64_t value)
+cJSON *codec_integer(int64_t value)
 {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
@@ -47,7 +46,7 @@ static cJSON *list_to_json(const struct codec_field *field, const char *owner)
         if (field->kind == CODEC_STRINGS) {
             cJSON_AddItemToArray(list, cJSON_CreateStringReference(strings->items[i]));
         } else if (field->kind == CODEC_NUMBERS) {
-            cJSON_AddItemToArray(list, integer_to_json(numbers->items[i]));
+            cJSON_AddItemToArray(list, codec_integer(numbers->items[i]));
         } else {
             const char *item = *(const char *const *)member + i * field->schema->size;
             cJSON_AddItemToArray(list, codec_to_json(field->schema, item));
@@ -64,13 +63,13 @@ static cJSON *field_to_json(const struct codec_field *field, const char *owner)
 
     switch (field->kind) {
     case CODEC_INTEGER:
-        return *(const int64_t *)member ? integer_to_json(*(const int64_t *)member) : NULL;
+        return *(const int64_t *)member ? codec_integer(*(const int64_t *)member) : NULL;
     case CODEC_BOOLEAN:
         return *(const bool *)member ? cJSON_CreateTrue() : NULL;
     case CODEC_STRING:
         return *(char *const *)member ? cJSON_CreateStringReference(*(char *const *)member) : NULL;
     case CODEC_OPTIONAL:
-        return optional->given ? integer_to_json(optional->value) : NULL;
+        return optional->given ? codec_integer(optional->value) : NULL;
     case CODEC_OBJECT: {
         cJSON *object = codec_to_json(field->schema, member);
         if (object && object->child)

@@ -69,6 +69,8 @@ char *codec_print(const struct schema *schema, const void *value);
 int codec_parse(const struct schema *schema, const char *text, size_t length, struct arena *arena,
                 void *value, struct error *err);
 
+/* cJSON's own printing goes through a double: slow, and wrong from 1e15. */
+struct cJSON *codec_integer(int64_t value);
 /* For the cleanup attribute. */
 void codec_free_json(struct cJSON **json);
 /* Print without spaces and delete; the caller frees the text. */

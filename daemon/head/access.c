@@ -32,6 +32,19 @@ static const char *user_name(struct server *server, uid_t uid)
     return user->name;
 }
 
+static bool is_root(struct server *server, const char *name)
+{
+    for (const struct known_user *user = server->users; user; user = user->hh.next)
+        if (strcmp(user->name, name) == 0)
+            return user->uid == 0;
+    const struct passwd *entry = getpwnam(name);
+    if (!entry)
+        return text_to_integer(name, 0, 0, &(int64_t){0});
+    uid_t uid = entry->pw_uid;
+    user_name(server, uid);
+    return uid == 0;
+}
+
 void users_forget(struct server *server)
 {
     struct known_user *user = server->users;
@@ -141,7 +154,6 @@ int check_owner(const struct request *request, const struct job *job, const char
 int check_may_submit(struct server *server, const char *user, struct error *err)
 {
     const char *owner = user_name(server, geteuid());
-    int64_t uid;
 
     if (server->personal)
         return strcmp(user, owner) == 0
@@ -149,8 +161,7 @@ int check_may_submit(struct server *server, const char *user, struct error *err)
                    : error_set(err, EPERM, "this personal pool runs only the jobs of %s", owner);
     if (server->cluster->spec.allow_root)
         return 0;
-    const struct passwd *entry = getpwnam(user);
-    if (entry ? entry->pw_uid == 0 : text_to_integer(user, 0, 0, &uid))
+    if (is_root(server, user))
         return error_set(err, EPERM,
                          "this pool does not run jobs as root; submit as an ordinary user, or set "
                          "allow_root in the cluster file");

@@ -1,10 +1,9 @@
 /* backup.c - copies of the store, and what a head does when it finds itself on one. */
-#include "common/file.h"
+#include "common/random.h"
 #include "daemon/head/server.h"
 
 #include <dirent.h>
 #include <fcntl.h>
-
 #include <sys/stat.h>
 #include <time.h>
 
@@ -19,9 +18,9 @@ int handle_backup(struct server *server, const struct request *request, struct e
 {
     const struct backup *backup = &request->message->backup;
 
-    if (backup->uid[strspn(backup->uid, "0123456789abcdef")] || backup->offset < 0)
+    if (!random_id_is_valid(backup->uid) || backup->offset < 0)
         return error_set(err, EINVAL, "the request is malformed");
-    const char *path = arena_printf(request->arena, "%s/backup-%.32s", server->state, backup->uid);
+    const char *path = arena_printf(request->arena, "%s/backup-%s", server->state, backup->uid);
     if (backup->offset == 0 && access(path, F_OK) < 0 && store_copy(server->store, path, err) < 0) {
         unlink(path);
         return error_result(err);
@@ -53,7 +52,7 @@ void expire_backups(const struct server *server)
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
         if (strncmp(name, "backup-", strlen("backup-")) == 0 &&
-            strlen(name) == strlen("backup-") + 32 && fstatat(state, name, &copy, 0) == 0 &&
+            random_id_is_valid(name + strlen("backup-")) && fstatat(state, name, &copy, 0) == 0 &&
             time(NULL) - copy.st_mtime > COPY_LIFETIME_S)
             unlinkat(state, name, 0);
         free(entries[i]);

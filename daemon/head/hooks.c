@@ -24,13 +24,11 @@ struct hook {
 
 static char **environment_for(const struct job *job, struct arena *arena)
 {
-    static const char *const states[] = {
-        [JOB_SUCCEEDED] = "succeeded", [JOB_FAILED] = "failed", [JOB_CANCELLED] = "cancelled"};
     const char *told[] = {
         arena_printf(arena, "TRAIND_JOB_ID=%" PRId64, job->id),
         arena_printf(arena, "TRAIND_JOB_NAME=%s", job->name),
         arena_printf(arena, "TRAIND_JOB_USER=%s", job->user),
-        arena_printf(arena, "TRAIND_JOB_STATE=%s", states[job->state]),
+        arena_printf(arena, "TRAIND_JOB_STATE=%s", job_state_name(job->state)),
         arena_printf(arena, "TRAIND_JOB_EXIT_CODE=%" PRId64, job->exit_code.value),
         arena_printf(arena, "TRAIND_JOB_REASON=%s", job->reason),
         arena_printf(arena, "TRAIND_RUN_DIR=%s", job->run_dir),

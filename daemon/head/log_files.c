@@ -29,8 +29,14 @@ char *log_tail(struct capped_log log, int64_t lines, int64_t reach, struct arena
     if (room <= 0 || room > reach)
         return NULL;
     char *text = arena_alloc(arena, (size_t)room + 1, 1);
-    for (ssize_t got = 1; got > 0 && length<room; offset += got, length += got> 0 ? got : 0)
-        got = capped_log_read(log, &offset, text + length, (size_t)(room - length), &ignored);
+    while (length < room) {
+        ssize_t got =
+            capped_log_read(log, &offset, text + length, (size_t)(room - length), &ignored);
+        if (got <= 0)
+            break;
+        offset += got;
+        length += got;
+    }
     for (int64_t i = 0; i < length; i++)
         if (!text[i])
             text[i] = ' ';

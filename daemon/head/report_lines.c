@@ -2,6 +2,7 @@
 
 #include "common/cleanup.h"
 #include "proto/codec.h"
+#include "proto/json_text.h"
 #include "proto/report_line.h"
 
 #include <cjson/cJSON.h>
@@ -18,27 +19,6 @@ static const char *text_member(const cJSON *line, const char *name)
     return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(line, name));
 }
 
-/* cJSON would print some numbers a digit short, so the metrics are cut from the line itself. */
-static char *metrics_text(const char *line, const char *end, struct arena *arena)
-{
-    const char *at = memchr(line, '{', (size_t)(end - line));
-
-    while (at && at < end && (*at == '{' || *at == ',')) {
-        CLEANUP(codec_free_json)
-        cJSON *name = cJSON_ParseWithLengthOpts(at + 1, (size_t)(end - at - 1), &at, false);
-        const char *colon = cJSON_IsString(name) ? memchr(at, ':', (size_t)(end - at)) : NULL;
-        if (!colon)
-            break;
-        CLEANUP(codec_free_json)
-        cJSON *value = cJSON_ParseWithLengthOpts(colon + 1, (size_t)(end - colon - 1), &at, false);
-        if (cJSON_IsObject(value) && strcmp(name->valuestring, REPORT_METRICS) == 0)
-            return arena_strndup(arena, colon + 1, (size_t)(at - colon - 1));
-        while (at < end && (unsigned char)*at <= ' ')
-            at++;
-    }
-    return NULL;
-}
-
 static void read_line(const struct attempt_id *id, int64_t rank, const char *text, const char *end,
                       report_taker *take, void *context)
 {
@@ -47,36 +27,44 @@ static void read_line(const struct attempt_id *id, int64_t rank, const char *tex
 
     if (!cJSON_IsObject(line) || memchr(text, '\0', (size_t)(end - text)))
         return;
+    const cJSON *metrics = cJSON_GetObjectItemCaseSensitive(line, REPORT_METRICS);
     struct report report = {
         .id = *id,
         .rank = rank,
         .round = whole_number(line, REPORT_ROUND),
         .time = whole_number(line, REPORT_TIME),
         .step = whole_number(line, REPORT_STEP),
-        .total_steps = whole_number(cJSON_GetObjectItemCaseSensitive(line, REPORT_METRICS),
-                                    REPORT_TOTAL_STEPS),
+        .total_steps = whole_number(metrics, REPORT_TOTAL_STEPS),
         .checkpoint = text_member(line, REPORT_CHECKPOINT),
         .error = text_member(line, REPORT_ERROR),
     };
-    if (report.checkpoint && rank == 0)
-        report.metrics = metrics_text(text, end, &arena);
+    /* cJSON would print some numbers a digit short, so the metrics are cut from the line itself. */
+    if (report.checkpoint && rank == 0 && cJSON_IsObject(metrics))
+        report.metrics = json_find(
+            json_split(&arena, arena_strndup(&arena, text, (size_t)(end - text))), REPORT_METRICS);
     take(context, &report);
 }
 
-static bool mentions(const char *text, const char *end, const char *quoted_name)
+static const char *mentions(const char *text, const char *end, const char *quoted_name)
 {
     return memmem(text, (size_t)(end - text), quoted_name, strlen(quoted_name));
 }
 
-/* Rounds only grow, so of the lines with nothing but metrics only the last is parsed. */
+/* Rounds only grow, so of the lines with nothing but metrics only the last is parsed, and the
+ * last to give a total. */
 void report_lines_read(const struct attempt_id *id, int64_t rank, const char *text, size_t length,
                        report_taker *take, void *context)
 {
-    for (const char *end = text + length, *line_end; text < end; text = line_end + 1) {
+    const char *end = text + length, *total = NULL;
+
+    for (const char *at = text; (at = mentions(at, end, "\"" REPORT_TOTAL_STEPS "\"")); at++)
+        total = at;
+    for (const char *line_end; text < end; text = line_end + 1) {
         line_end = memchr(text, '\n', (size_t)(end - text));
         if (!line_end)
             line_end = end;
-        if (end - line_end <= 1 || mentions(text, line_end, "\"" REPORT_CHECKPOINT "\"") ||
+        if (end - line_end <= 1 || (total && total >= text && total < line_end) ||
+            mentions(text, line_end, "\"" REPORT_CHECKPOINT "\"") ||
             mentions(text, line_end, "\"" REPORT_ERROR "\""))
             read_line(id, rank, text, line_end, take, context);
     }

@@ -5,6 +5,6 @@
 
 typedef void report_taker(void *context, const struct report *report);
 
-/* Give `take` each line that the core needs: the last, and any with a checkpoint or an error. */
+/* Give `take` each line that the core needs. */
 void report_lines_read(const struct attempt_id *id, int64_t rank, const char *text, size_t length,
                        report_taker *take, void *context);

@@ -33,18 +33,11 @@ struct sql_value {
     const char *text;
 };
 
-#define SQL_INT(value)                                                                             \
-    {                                                                                              \
-        SQLITE_INTEGER, .integer = (value)                                                         \
-    }
-#define SQL_REAL(value)                                                                            \
-    {                                                                                              \
-        SQLITE_FLOAT, .real = (value)                                                              \
-    } /* NaN is NULL */
-#define SQL_TEXT(value)                                                                            \
-    {                                                                                              \
-        SQLITE_TEXT, .text = (value)                                                               \
-    }
+/* clang-format off */
+#define SQL_INT(value) {SQLITE_INTEGER, .integer = (value)}
+#define SQL_REAL(value) {SQLITE_FLOAT, .real = (value)} /* NaN is NULL */
+#define SQL_TEXT(value) {SQLITE_TEXT, .text = (value)}
+/* clang-format on */
 
 struct rows {
     struct store *store;

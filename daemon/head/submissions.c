@@ -13,10 +13,9 @@ enum {
 static int check_submission(struct server *server, const struct submission *submission,
                             struct error *err)
 {
-    const char *uid = submission->uid;
     CLEANUP(free_pointer) char *text = codec_print(&job_spec_schema, &submission->spec);
 
-    if (strlen(uid) != RANDOM_ID_SIZE - 1 || uid[strspn(uid, "0123456789abcdef")])
+    if (!random_id_is_valid(submission->uid))
         return error_set(err, EINVAL, "the request's identifier is malformed");
     if (strlen(text) > LARGEST_SPEC)
         return error_set(err, E2BIG, "the job's command and environment take %s; the limit is %s",

@@ -35,7 +35,7 @@ static int open_session(struct server *server, const struct request *request,
 {
     const struct job *job = head_job(server->head, terminal->job);
 
-    if (strlen(terminal->session) != RANDOM_ID_SIZE - 1)
+    if (!random_id_is_valid(terminal->session))
         return error_set(err, EINVAL, "the request's identifier is malformed");
     if (!job || !attempt_is_live(job->attempt) || !job->attempt->running)
         return error_set(err, ESRCH, "job %" PRId64 " is not running", terminal->job);

@@ -206,3 +206,10 @@ def test_usage_counts_gpu_time_by_user_and_queue(pool):
     assert "100%" in pool.ctl("usage", "--since", "7d").stdout
     assert pool.json("usage", "--since", "2999-01-01") == []
     pool.ctl("usage", "--since", "2026-02-31", status=2)
+
+
+def test_a_total_that_is_reported_once_before_any_step_counts(pool):
+    lines = [{"metrics": {"total_steps": 40}}, *({"step": n, "metrics": {}} for n in range(1, 11))]
+    pool.write("lines", "".join(json.dumps(line) + "\n" for line in lines))
+    job = pool.submit(*sh(f'cat lines >> "$TRAIND_REPORTS"; {UNTIL_GO}'))
+    assert pool.wait_for(job, step=10)["total_steps"] == 40

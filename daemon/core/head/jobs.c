@@ -172,12 +172,7 @@ static void mark_finished(struct head *head, struct job *job, enum job_state sta
     scheduler_job_remove(head->scheduler, job->scheduled);
     job->scheduled = NULL;
     job_changed(head, job);
-    announce(head,
-             state == JOB_SUCCEEDED ? "succeeded"
-             : state == JOB_FAILED  ? "failed"
-                                    : "cancelled",
-             job)
-        ->reason = reason_code;
+    announce(head, job_state_name(state), job)->reason = reason_code;
     LL_PREPEND(head->finished, job);
 }
 

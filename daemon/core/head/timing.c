@@ -8,13 +8,13 @@ enum {
 
 void attempt_take_step(struct attempt *attempt, const struct report *report)
 {
+    if (report->rank == 0 && report->total_steps)
+        attempt->total_steps = report->total_steps;
     if (report->rank != 0 || report->step <= attempt->last_step.step)
         return;
     attempt->last_step = (struct step_seen){report->step, report->time};
     if (!attempt->first_step.step)
         attempt->first_step = attempt->last_step;
-    if (report->total_steps)
-        attempt->total_steps = report->total_steps;
 }
 
 /* Of an attempt that was cut short, only the part up to its last checkpoint was work. */
