@@ -55,9 +55,9 @@ int reader_path(struct reader *reader, const struct key *key, const struct value
     const char *directory = value->place.source->directory;
     char *text = reader_text(reader, value);
 
-    if (!text || strlen(text) >= PATH_MAX || !is_printable(text))
+    if (!text || strlen(text) >= PATH_MAX)
         return refuse_value(reader, key, value);
-    bool has_variable = names_variable(text);
+    bool has_variable = names_variable(text), has_odd_bytes = !is_printable(text);
     if (*text == '~') {
         const char *user = strsep(&text, "/") + 1, *home = home_of(user);
         if (!home)
@@ -75,6 +75,11 @@ int reader_path(struct reader *reader, const struct key *key, const struct value
         text = arena_printf(scratch, "%s/%s", current, text);
     }
     *path = tidy(scratch, text);
+    if (has_odd_bytes && access(*path, F_OK) < 0)
+        return error_at(reader->err, value->place,
+                        "%s is '%s', which has a control character or is not UTF-8; correct it, or "
+                        "make that path first",
+                        reader->path, excerpt(value->text).text);
     if (has_variable && access(*path, F_OK) < 0)
         return error_at(reader->err, value->place,
                         "%s is '%s', but variables are not expanded; use ~ or write it in full",

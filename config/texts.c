@@ -166,7 +166,7 @@ static int read_host(struct reader *reader, const struct key *key, const struct 
 const struct type host_type = {
     .read = read_host, .expects = "a host name or an IP address, with no port", TEXT_FIELD};
 
-/* A character from a word processor, where bash would not take it for what it looks like. */
+/* What was pasted from a word processor or a script, where bash would not take it as it looks. */
 static const char *find_pasted_character(const char *script)
 {
     char quote = '\0';
@@ -174,6 +174,9 @@ static const char *find_pasted_character(const char *script)
     for (const char *at = script; *at; at++) {
         bool starts_word = at == script || strchr(" \t\n=", at[-1]);
 
+        if (!quote && starts_word && at[0] == '\\' && at[1] == ' ')
+            return "a space after a backslash; to continue lines, begin with 'command: |' and end "
+                   "each at its backslash";
         if (*at == '\\' && at[1] && quote != '\'')
             at++;
         else if (quote)
@@ -185,9 +188,9 @@ static const char *find_pasted_character(const char *script)
         else if (*at == '#' && starts_word)
             at = strchrnul(at, '\n') - 1;
         else if (odd_space_width(at))
-            return "a non-breaking space; type an ordinary one";
+            return "a non-breaking space; type an ordinary one, or quote it for bash";
         else if (starts_word && starts_with_curly_quote(at))
-            return "a curly quote; type a straight one";
+            return "a curly quote; type a straight one, or quote it for bash";
     }
     return NULL;
 }
@@ -202,8 +205,7 @@ static int read_command(struct reader *reader, const struct key *key, const stru
     job->script = NULL;
     job->argv = (struct strings){0};
     if (pasted)
-        return error_at(reader->err, value->place, "%s has %s, or quote it for bash", reader->path,
-                        pasted);
+        return error_at(reader->err, value->place, "%s has %s", reader->path, pasted);
     if (value->kind != VALUE_LIST) {
         if (!reader_text(reader, value) || value_is_null(value))
             return refuse_value(reader, key, value);

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 
 import pytest
@@ -136,3 +137,11 @@ def test_validate_checks_every_file(no_pool):
     bad, good = no_pool.write("bad.yaml", "comand: x"), no_pool.write("good.yaml", "command: x")
     printed = no_pool.ctl("validate", "--json", bad, good, status=2).stdout
     assert [json.loads(line)["valid"] for line in printed.splitlines()] == [False, True]
+
+
+def test_a_command_may_span_lines_and_a_workdir_is_any_bytes(pool):
+    odd = os.fsencode(pool.dir) + b"/caf\xe9"
+    os.mkdir(odd)
+    job = "command: |\n  printf '<%s>' my\\ file ' \\ ' \\\n    \"$PWD\"\n"
+    done = pool.run("--set", b"workdir=" + odd, yaml=job, text=False)
+    assert done.stdout == b"<my file>< \\ ><" + odd + b">"

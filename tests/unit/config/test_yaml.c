@@ -33,6 +33,11 @@ static void mistyped_forms_are_refused_with_their_cause(void **state)
     assert_contains(job_error("name:\u00a0a\n# b\n# c\nenv: {}", NULL),
                     ":1: not valid YAML: the line has a non-b");
     assert_contains(job_error("```yaml\nname: a\n```", NULL), "Markdown fence");
+    assert_contains(job_error("command: python a.py \\\n  --lr 3", NULL),
+                    "begin with 'command: |'");
+    assert_contains(job_error("command: |\n  python a.py \\ \n  --lr 3", NULL),
+                    "after a backslash");
+    assert_contains(job_error("workdir: \"/data\\temp\"", NULL), "control character");
     assert_contains(job_error("time_limit:", NULL), "has no value");
     assert_contains(job_error("name: a\n---\nname: b", NULL), "second YAML document");
     assert_contains(job_error("name: \"a\\0b\"", NULL), "NUL");
