@@ -74,10 +74,15 @@ void table_columns(struct table *table, const char *headings)
         table_column(table, strsep(&rest, " "));
 }
 
+bool is_capable_terminal(int fd)
+{
+    const char *kind = getenv("TERM");
+    return isatty(fd) && kind && strcmp(kind, "dumb") != 0;
+}
+
 static struct canvas canvas_of(FILE *out)
 {
-    const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM"),
-               *columns = getenv("COLUMNS");
+    const char *refusal = getenv("NO_COLOR"), *columns = getenv("COLUMNS");
     struct winsize size;
     int64_t width;
 
@@ -86,7 +91,7 @@ static struct canvas canvas_of(FILE *out)
     if (!columns || !text_to_integer(columns, 1, UINT16_MAX, &width))
         width = size.ws_col;
     return (struct canvas){out, (int)width, size.ws_row,
-                           !(refusal && *refusal) && terminal && strcmp(terminal, "dumb") != 0};
+                           !(refusal && *refusal) && is_capable_terminal(fileno(out))};
 }
 
 struct canvas canvas_of_stdout(void)

@@ -18,6 +18,9 @@ enum colour {
     COLOUR_CYAN = 36
 };
 
+/* Whether it takes colours and moves its cursor. */
+bool is_capable_terminal(int fd);
+
 /* A line on a terminal's standard error that is redrawn in place, and gives way to other text. */
 void status_line_show(const char *text);
 void status_line_clear(void);

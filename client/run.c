@@ -168,8 +168,7 @@ static int follow(struct watch watch, struct error *err)
 
     watch.output.job = ids.items[0];
     watch.output.follow = watch.output.narrate = watch.output.raw = true;
-    watch.output.live = !watch.pty && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO) &&
-                        getenv("TERM") && strcmp(getenv("TERM"), "dumb") != 0;
+    watch.output.live = !watch.pty && is_capable_terminal(STDOUT_FILENO) && isatty(STDERR_FILENO);
     watch.output.sink = print_output;
     call->pool->patient = call->pool->interruptible = true;
     do

@@ -263,9 +263,8 @@ static void watch(struct top *top)
 
 static int run_top(struct invocation *call, struct error *err)
 {
-    const char *terminal = getenv("TERM");
-    bool interactive = !flag_value(call, "once") && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
-                       terminal && strcmp(terminal, "dumb") != 0;
+    bool interactive =
+        !flag_value(call, "once") && isatty(STDIN_FILENO) && is_capable_terminal(STDOUT_FILENO);
 
     if (interactive)
         setvbuf(stdout, NULL, _IOFBF, 0);
