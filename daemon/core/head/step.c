@@ -135,7 +135,7 @@ static void configure(struct head *head, const struct cluster_spec *cluster)
     for (struct node *node = head->nodes; node; node = node->hh.next) {
         if (!node->connected)
             continue;
-        node->heard_at = head->now.steady;
+        node->heard_at = node->back_at = head->now.steady;
         node_welcome(head, node);
     }
 }

@@ -264,6 +264,21 @@ static void ranks_that_miss_a_checkpoint_are_named_at_its_deadline(void **state)
     assert_contains(rig_view(rig, job).reason, "ranks 1-3 did not make the report call");
 }
 
+static void a_reload_does_not_make_a_silent_node_answer_for_a_checkpoint(void **state)
+{
+    struct rig *rig = *state;
+
+    rig_hello(rig, 0, NULL);
+    int64_t job = rig_submit(rig, "scaling.num_workers=2", "checkpoint.deadline=10s", NULL);
+    rig_run(rig, job);
+    rig_report(rig, job, (struct report){.rank = 0, .round = 1, .checkpoint = "first"});
+    rig->beats[0] = false;
+    rig_pass(rig, 9000);
+    rig_step(rig, (struct head_event){HEAD_CONFIGURE, .cluster = &rig->cluster});
+    rig_pass(rig, 1000);
+    assert_int_equal(rig_view(rig, job).state, JOB_RUNNING);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -282,6 +297,7 @@ int main(void)
         RIG_TEST(a_chain_of_jobs_follows_success_and_is_cancelled_by_failure),
         RIG_TEST(a_checkpoint_commits_when_the_last_rank_reaches_it),
         RIG_TEST(ranks_that_miss_a_checkpoint_are_named_at_its_deadline),
+        RIG_TEST(a_reload_does_not_make_a_silent_node_answer_for_a_checkpoint),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
