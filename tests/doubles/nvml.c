@@ -4,12 +4,12 @@
 #pragma GCC visibility push(default)
 #include <nvml.h>
 /* Lets a hardware run prove that it is not talking to a double. */
-extern const char traind_test_double[];
+extern const char traind_test_double_of_nvml[];
 #pragma GCC visibility pop
 
 #include <stdatomic.h>
 
-const char traind_test_double[] = "NVML";
+const char traind_test_double_of_nvml[] = "NVML";
 
 struct nvmlDevice_st {
     int card;
