@@ -47,7 +47,9 @@ void traind_free(traind_worker *worker, int index, void *memory)
     struct error ignored;
     if (!memory || worker_check_index(worker, index, &ignored) < 0)
         return;
-    worker_synchronize(worker, index, &ignored);
+    /* A peer's kernels and copies can reach this memory too. */
+    for (int i = 0; i < worker->device_count; i++)
+        worker_synchronize(worker, i, &ignored);
     worker->backend->device_free(worker->devices[index].ordinal, memory);
 }
 

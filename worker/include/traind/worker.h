@@ -108,7 +108,7 @@ TRAIND_API void *traind_stream(const traind_worker *worker, int index);
 
 /* Memory on device `index`, not cleared, aligned to 256 bytes. */
 TRAIND_API int traind_alloc(traind_worker *worker, int index, size_t bytes, void **memory);
-/* Accepts NULL. Waits for the work on the device's stream. */
+/* Accepts NULL. Waits for the work on the streams of all the worker's devices. */
 TRAIND_API void traind_free(traind_worker *worker, int index, void *memory);
 /* Each copy follows the work on the streams of the devices it names, and is done on return. */
 TRAIND_API int traind_copy_to_device(traind_worker *worker, int index, void *to, const void *from,
