@@ -18,7 +18,7 @@ enum {
 };
 
 static const char usage[] =
-    "usage: traind-check [--json] [--timeout T] [--size S]\n"
+    "Usage: traind-check [--json] [--timeout T] [--size S]\n"
     "\n"
     "Test that this machine can train. Exits 1 if what it has does not work.\n"
     "\n"
