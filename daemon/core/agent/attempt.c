@@ -206,6 +206,10 @@ void node_attempt_obey(struct step *step, const struct agent_event *event)
     if (!attempt) {
         if (order->type == MSG_PREPARE && !was_closed(step->core, id))
             prepare_attempt(step, event);
+        else if (order->type == MSG_PREPARE)
+            /* A head that was restored from a backup may ask, and must take a new number. */
+            step_send(step, AGENT_CONTROL_LINK, MSG_STATUS)->attempt_status =
+                (struct attempt_status){.id = *id, .phase = PHASE_ENDED};
         else if (order->type != MSG_RELEASE)
             step_send(step, AGENT_CONTROL_LINK, MSG_STATUS)->attempt_status.id = *id;
         return;
