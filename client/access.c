@@ -99,7 +99,7 @@ static int enrol(struct invocation *call, const char *node, const char *path, st
     if (access(directory, W_OK) < 0)
         return error_sys(err, errno, "cannot write in '%s'", directory);
 
-    /* A node that joins its own pool again is still the same node. */
+    /* A node that joins its own pool again is still the same node, unless it was revoked. */
     if (!node || membership_load(path, &member, err) < 0 || strcmp(member.name, node) != 0 ||
         strcmp(member.head_key, place.membership.head_key) != 0)
         key_pair_make(&member.key);
@@ -109,8 +109,13 @@ static int enrol(struct invocation *call, const char *node, const char *path, st
     place.address = arena_strdup(&call->arena, place.membership.address);
     call->pool = pool_at(&place);
     struct message request = {.type = MSG_JOIN, .join = {node, member.key.public_key}};
-    if (pool_ask(call->pool, request, MSG_JOINED, &call->arena, &reply, err) < 0)
-        return error_result(err);
+    int result = pool_ask(call->pool, request, MSG_JOINED, &call->arena, &reply, err);
+    if (result == -EKEYREVOKED) {
+        key_pair_make(&member.key);
+        result = pool_ask(call->pool, request, MSG_JOINED, &call->arena, &reply, err);
+    }
+    if (result < 0)
+        return result;
 
     *joined = (struct joined){reply.joined.name ? reply.joined.name : "",
                               reply.joined.pool ? reply.joined.pool : place.address};

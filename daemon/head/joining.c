@@ -126,7 +126,7 @@ int handle_join(struct server *server, const struct request *request, struct err
         const struct node *node = join->node ? head_node(server->head, name) : NULL;
 
         if (key_is_known(server->store, join->public_key))
-            return error_set(err, EPERM, "that key has been used before; make a new one");
+            return error_set(err, EKEYREVOKED, "that key has been used before; make a new one");
         if (join->node &&
             ((node && !node->forgotten) || holds_key(server->store, kind, name, NULL)))
             return error_set(
