@@ -40,8 +40,8 @@ def ground():
 @pytest.fixture(scope="session")
 def booted(ground):
     @contextlib.contextmanager
-    def booted_lab(*names):
-        lab = Lab(names, *ground)
+    def booted_lab(*names, **options):
+        lab = Lab(names, *ground, **options)
         LABS.append(lab)
         try:
             lab.boot()
@@ -58,4 +58,4 @@ def booted(ground):
 def boot(booted):
     """Gives machines by name, for one test."""
     with contextlib.ExitStack() as stack:
-        yield lambda *names: stack.enter_context(booted(*names))
+        yield lambda *names, **options: stack.enter_context(booted(*names, **options))

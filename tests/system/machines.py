@@ -19,7 +19,7 @@ BUILD = Path(os.environ["TRAIND_BUILD"])
 DEB = Path(os.environ["TRAIND_SYSTEM_DEB"])
 USERS = {"user1": 1001, "user2": 1002, "admin1": 1003}
 TEAM_GID = 2000  # user1 alone is in this group
-PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = int(os.environ.get("TRAIND_SYSTEM_PATIENCE", "120"))  # seconds, for any one wait
 CLUSTER_FILE = "/etc/traind/cluster.yaml"
 
@@ -44,6 +44,14 @@ def sh(script, *arguments):
     return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout.strip()
 
 
+def manual_commands():
+    """What the admin's page and the security page show, in blocks and in their text."""
+    text = "".join((SOURCE / "docs" / page).read_text() for page in ("admin.md", "security.md"))
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S))
+    programs = "sudo|trainctl|traind|make|apt|systemctl|journalctl|pkg-config|sbatch"
+    return {*blocks.splitlines(), *re.findall(rf"`((?:{programs}) [^`\n]+)`", text)}
+
+
 class Machine:
     def __init__(self, lab, name, number):
         self.lab = lab
@@ -66,7 +74,7 @@ class Machine:
         cgroup = self.lab.cgroup / self.name
         cgroup.mkdir()
         mounts = {DEB: "/opt/traind.deb", BUILD / "doubles": "/opt/doubles", SOURCE: "/opt/source"}
-        mounts |= {path: path for path in {sys.prefix, sys.base_prefix} - {"/usr"}}
+        mounts |= {path: path for path in {BUILD, sys.prefix, sys.base_prefix} - {"/usr"}}
         mounts |= {path: path for path in Path("/usr/share/datasets").glob("fashion-mnist")}
         # The container sees cgroup v2 alone, as on a current distribution, whatever we run on.
         enter = 'echo $$ >"$0/cgroup.procs"; exec unshare --cgroup "$@"'
@@ -96,7 +104,8 @@ class Machine:
             lambda: self.run("systemctl", "is-active", "multi-user.target").returncode == 0,
             f"{self.name} to boot",
         )
-        self.sh("dpkg --install /opt/traind.deb")
+        if self.lab.installed:
+            self.sh("dpkg --install /opt/traind.deb")
 
     def _configure(self):
         """As Debian's installer does, a machine's own name resolves to loopback."""
@@ -112,6 +121,11 @@ class Machine:
                 passwd.write(f"{user}:x:{uid}:{uid}::/shared/{user}:/bin/bash\n")
                 group.write(f"{user}:x:{uid}:\n")
             group.write(f"team:x:{TEAM_GID}:user1\n")
+        with open(etc / "shadow", "a") as shadow:
+            shadow.writelines(f"{user}:*:::::::\n" for user in USERS)
+        (etc / "sudoers.d/admin1").write_text(
+            "Defaults env_keep += BUILD\nadmin1 ALL=NOPASSWD: ALL\n"
+        )
         for unit in ("munge", "slurmctld", "slurmd"):
             (etc / f"systemd/system/multi-user.target.wants/{unit}.service").unlink()
         (self.root / "root").chmod(0o755)  # the tests' Python may be mounted below it
@@ -155,6 +169,13 @@ class Machine:
     def sh(self, script, **options):
         return self.must("sh", "-ec", script, **options)
 
+    def follow(self, command, user="admin1", env=None, stdin="", **blanks):
+        """Type a command of the manual, with its blanks filled in. Gives all that it printed."""
+        assert command in manual_commands(), f"the manual does not show: {command}"
+        for blank, value in blanks.items():
+            command = re.sub(rf"\b{blank}\b", str(value), command)
+        return self.must("bash", "-c", f"exec 2>&1; {command}", user=user, env=env, stdin=stdin)
+
     def write(self, path, text):
         self.sh(f'mkdir -p "$(dirname {path})"; cat >{path}', stdin=text)
 
@@ -190,12 +211,14 @@ class Machine:
 
 
 class Lab(list):
-    """Machines with the package installed and /shared in common. The first is the head's."""
+    """Machines with /shared in common. The first is the head's."""
 
-    made = 0
+    # pytest's processes share a network namespace, so each numbers its switches apart.
+    made = 50 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 
-    def __init__(self, names, cgroup, scratch):
+    def __init__(self, names, cgroup, scratch, installed=True):
         Lab.made += 1
+        self.installed = installed
         self.number = Lab.made
         self.switch = f"lab{self.number}"
         self.directory = scratch / self.switch

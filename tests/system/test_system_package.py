@@ -2,7 +2,8 @@
 
 import subprocess
 
-from machines import BUILD, DEB, SOURCE, sh
+import pytest
+from machines import BUILD, DEB, SOURCE, sh, until
 
 PROGRAM = """
 #include <stdio.h>
@@ -53,3 +54,46 @@ def test_install_keeps_an_edited_cluster_file(tmp_path):
 
     sh(install, SOURCE, BUILD, tmp_path)
     assert cluster.read_text() == edited
+
+
+@pytest.fixture(scope="module")
+def machine(booted):
+    with booted("n1") as lab:
+        yield lab.head
+
+
+def test_each_program_of_the_package_has_a_manual_and_completion(machine):
+    programs = machine.sh("ls /usr/lib/traind/bin").split()
+    assert {"trainctl", "traind", "traind-check", "traind-shim"} <= set(programs)
+    for name in programs:
+        assert f"\n{name} \\- " in machine.sh(f"zcat /usr/share/man/man1/{name}.1.gz")
+        load = ". /usr/share/bash-completion/bash_completion; __load_completion $0; complete -p $0"
+        assert "-F _train" in machine.must("bash", "-c", load, name)
+        load = "autoload compinit; compinit -D; echo $_comps[$0]"
+        assert machine.must("zsh", "-c", load, name).startswith("_train")
+
+
+@pytest.mark.parametrize(
+    "shell, start",
+    [
+        ("bash --norc", ". /usr/share/bash-completion/bash_completion"),
+        ("zsh -f", "autoload compinit; compinit -D"),
+    ],
+    ids=["bash", "zsh"],
+)
+def test_tab_completes_the_packaged_programs(machine, tmp_path, shell, start):
+    screen = tmp_path / "screen"
+    command = machine.command("script", "-qfc", shell, "/dev/null", env={"TERM": "xterm"})
+    with (
+        open(screen, "w") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, bufsize=0) as terminal,
+    ):
+        for keys, expected in [
+            (f"{start}; echo lo''aded", "loaded"),
+            ("trainctl undr\t--hel\t", "Usage: trainctl undrain"),
+            ("traind ag\t--hel\t", "Usage: traind agent"),
+            ("traind-check --ti\t0s", "24h"),
+        ]:
+            terminal.stdin.write(f"{keys}\n".encode())
+            until(lambda expected=expected: expected in screen.read_text(), expected)
+        terminal.stdin.write(b"exit\n")

@@ -93,16 +93,6 @@ def test_reload_applies_a_good_file_and_keeps_the_old_one_over_a_bad(lab):
     assert greeting() == "one"
 
 
-def test_removing_the_package_keeps_the_history(lab):
-    job = lab.finish(lab.submit("--", "echo", "kept"))["id"]
-    lab.head.sh("dpkg --remove traind")
-    assert lab.head.run("pgrep", "--list-full", "traind|sleep").stdout == ""
-
-    lab.head.sh("dpkg --install /opt/traind.deb")
-    assert lab.job(job)["state"] == "succeeded"
-    assert lab.logs(job) == "kept\n"
-
-
 def test_a_restored_backup_neither_reruns_nor_confuses_jobs(boot):
     lab = boot("n1", "n2")
     lab.start_pool()

@@ -1,6 +1,7 @@
 """deploy/slurm-pool under Debian's Slurm, on two machines with the double's four GPUs each."""
 
 import json
+import re
 
 from machines import demo_accuracy, each, until
 
@@ -58,3 +59,12 @@ def test_a_pool_in_an_allocation_trains_the_demo_and_uses_only_its_gpus(boot):
     offered = {node["name"]: sorted(gpu["index"] for gpu in node["gpus"]) for node in nodes}
     assert offered == {"n1": [2, 3], "n2": [2, 3]}
     assert [host.run("pgrep", "-lu", "user1").stdout for host in lab] == ["", ""]
+
+    (home / "job.yaml").write_text("command: echo GPUs $TRAIND_GPUS\n")
+    job = machine.follow(
+        "sbatch --nodes=2 --gres=gpu:2 /usr/share/traind/slurm-pool trainctl run job.yaml",
+        user="user1",
+        env=doubles,
+    ).split()[-1]
+    until(lambda: machine.sh("squeue -h -u user1") == "", "the second allocation to end")
+    assert re.search("^GPUs [23]$", (home / f"slurm-{job}.out").read_text(), re.M)
