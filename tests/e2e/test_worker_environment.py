@@ -168,6 +168,10 @@ def test_the_workdirs_commit_is_recorded_and_marked_if_edited(pool):
     pool.write("code/train.py", "22")
     assert pool.wait(pool.submit(yaml=job(["true"], workdir="code")))["commit"] == commit + "+"
 
+    git("checkout", "-q", ".")
+    edits = job("echo 333 >train.py; false", workdir="code", failure={"max_failures": 1})
+    assert "attempt 2 ran changed code" in " ".join(pool.wait(pool.submit(yaml=edits))["remarks"])
+
 
 def test_jobs_on_two_agents_of_a_machine_get_free_ports_of_their_own(pool):
     bind = "import socket, sys; [socket.socket().bind(('', int(p))) for p in sys.argv[1:]]"
