@@ -69,7 +69,7 @@ def test_each_program_of_the_package_has_a_manual_and_completion(machine):
         assert f"\n{name} \\- " in machine.sh(f"zcat /usr/share/man/man1/{name}.1.gz")
         load = ". /usr/share/bash-completion/bash_completion; __load_completion $0; complete -p $0"
         assert "-F _train" in machine.must("bash", "-c", load, name)
-        load = "autoload compinit; compinit -D; echo $_comps[$0]"
+        load = "autoload compinit; compinit; echo $_comps[$0]"
         assert machine.must("zsh", "-c", load, name).startswith("_train")
 
 
@@ -77,7 +77,7 @@ def test_each_program_of_the_package_has_a_manual_and_completion(machine):
     "shell, start",
     [
         ("bash --norc", ". /usr/share/bash-completion/bash_completion"),
-        ("zsh -f", "autoload compinit; compinit -D"),
+        ("zsh -f", "autoload compinit; compinit"),
     ],
     ids=["bash", "zsh"],
 )
