@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    FIRST_BLOCK = 512,
+    FIRST_BLOCK = 256,
     LARGEST_SHARED_BLOCK = 64 * 1024
 };
 
