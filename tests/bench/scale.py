@@ -98,6 +98,7 @@ def requests(pool):
 
 def costs(pool):
     """Each one's unit, its values, and the most that it may be at full size."""
+    nodes_alone = [memory(pool.process.pid, "VmHWM", file="status")]
     sweeps = [pool.submit_sweep() for _ in range(SWEEPS)]
     sent, launched = zip(*(pool.replace_large() for _ in range(ROUNDS)), strict=True)
     core = [pool.share_of_core() for _ in range(2)]
@@ -108,6 +109,7 @@ def costs(pool):
         "Placing a job on every GPU, and sending it out": ("s", sent, 1),
         "The same, until every worker is launched": ("s", launched, None),
         "Restarting a killed head, until all nodes are back": ("s", restarts, 10),
+        "The head's peak memory before any job waits": ("MiB", nodes_alone, None),
         "The head's peak memory": ("MiB", peak, 300),
         "The head's use of a core while nothing changes": ("%", core, 10),
     }
