@@ -38,7 +38,7 @@ struct fleet_node {
     struct agent_effects effects;
     struct fleet_link links[AGENT_LINKS];
     struct pretended_worker *workers;
-    ev_timer deadline, readings;
+    ev_timer deadline;
     bool admitted;
 };
 
@@ -53,5 +53,4 @@ void announce(const char *what, size_t count);
 /* machine.c */
 void machine_describe(struct fleet_node *node);
 void machine_perform(struct fleet_node *node, const struct agent_effect *effect);
-/* What the driver of a node with real GPUs sends by itself. */
-struct readings machine_readings(const struct fleet_node *node, struct arena *arena);
+void machine_measure(struct fleet_node *node);

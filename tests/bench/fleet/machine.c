@@ -58,8 +58,9 @@ void machine_describe(struct fleet_node *node)
     node_tell(node, (struct agent_event){.kind = AGENT_NODE, .arena = &arena, .node = &info});
 }
 
-struct readings machine_readings(const struct fleet_node *node, struct arena *arena)
+void machine_measure(struct fleet_node *node)
 {
+    struct arena *arena = &node->effects.arena;
     struct readings readings = {0};
 
     for (int64_t i = 0; i < GPUS_OF_NODE; i++)
@@ -69,7 +70,7 @@ struct readings machine_readings(const struct fleet_node *node, struct arena *ar
                                  {.given = true, .value = 61 * GIB},
                                  {.given = true, .value = 64},
                                  {.given = true, .value = 612000}};
-    return readings;
+    node_tell(node, (struct agent_event){.kind = AGENT_MEASURED, .readings = readings});
 }
 
 static void tell_of_worker(const struct pretended_worker *worker, struct worker_status status)

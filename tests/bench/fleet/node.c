@@ -13,10 +13,6 @@
 #include <stdio.h>
 #include <zmq.h>
 
-enum {
-    READINGS_SECONDS = 5
-};
-
 void announce(const char *what, size_t count)
 {
     printf("%" PRId64 " %s %zu\n", clock_steady_ns(), what, count);
@@ -63,6 +59,11 @@ static void perform_effects(struct fleet_node *node)
             warnx("%s: %s", node->membership.name, effect.text);
         else if (effect.kind == AGENT_EXIT)
             ev_break(node->fleet->loop, EVBREAK_ALL);
+        else if (effect.kind == AGENT_MEASURE)
+            machine_measure(node);
+        else if (effect.kind == AGENT_EXAMINE)
+            node_tell(node, (struct agent_event){.kind = AGENT_EXAMINED,
+                                                 .examination = effect.examination});
         else if (effect.record)
             machine_perform(node, &effect);
     }
@@ -138,18 +139,6 @@ static void on_deadline(struct ev_loop *loop, ev_timer *timer, int events)
     node_act(timer->data);
 }
 
-static void on_readings(struct ev_loop *loop, ev_timer *timer, int events)
-{
-    (void)loop, (void)events;
-    struct fleet_node *node = timer->data;
-
-    if (node->admitted)
-        send_on(&node->links[AGENT_CONTROL_LINK],
-                &(struct message){MSG_READINGS,
-                                  .readings = machine_readings(node, &node->effects.arena)});
-    node_act(node);
-}
-
 static void watch(struct fleet_link *link, ev_io *watcher, void *socket,
                   void (*readable)(struct ev_loop *, ev_io *, int))
 {
@@ -169,9 +158,7 @@ void node_start(struct fleet_node *node)
 
     node->core = agent_create();
     ev_init(&node->deadline, on_deadline);
-    ev_timer_init(&node->readings, on_readings, drand48() * READINGS_SECONDS, READINGS_SECONDS);
-    node->deadline.data = node->readings.data = node;
-    ev_timer_start(node->fleet->loop, &node->readings);
+    node->deadline.data = node;
     machine_describe(node);
     for (struct fleet_link *link = node->links; link < node->links + AGENT_LINKS; link++) {
         link->node = node;
