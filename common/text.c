@@ -25,13 +25,27 @@ static bool steers_terminal(wchar_t c)
     return c < 0x20 || (c >= 0x7f && c < 0xa0) || reorders;
 }
 
+size_t text_plain_length(const char *bytes, size_t length)
+{
+    size_t plain = 0;
+
+    while (plain < length && bytes[plain] >= ' ' && bytes[plain] <= '~')
+        plain++;
+    return plain;
+}
+
 static void append_decoded(struct buffer *out, const char *bytes, size_t length, bool printable)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    size_t plain = text_plain_length(bytes, length);
+
+    buffer_append(out, bytes, plain);
+    if (plain == length)
+        return;
     pthread_once(&once, load_utf8_locale);
     locale_t previous = uselocale(utf8_locale);
 
-    for (size_t at = 0, width; at < length; at += width) {
+    for (size_t at = plain, width; at < length; at += width) {
         wchar_t c = 0;
         width = mbrtowc(&c, bytes + at, length - at, &(mbstate_t){0});
         if (width >= 1 && width <= 4 && c <= 0x10ffff && !(printable && steers_terminal(c))) {

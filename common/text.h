@@ -10,6 +10,8 @@
 void text_append_utf8(struct buffer *out, const char *bytes, size_t length);
 /* Append as one line that cannot steer a terminal: controls and stray bytes become \xNN. */
 void text_append_printable(struct buffer *out, const char *bytes, size_t length);
+/* How many bytes at the start are printable ASCII, which needs no decoding. */
+size_t text_plain_length(const char *bytes, size_t length);
 
 /* Returned by value, for use as an argument: printf("%s", text_size(n).text). */
 struct short_text {

@@ -32,68 +32,6 @@ cJSON *codec_integer(int64_t value)
     return cJSON_CreateRaw(digits);
 }
 
-static cJSON *list_to_json(const struct codec_field *field, const char *owner)
-{
-    const void *member = owner + field->offset;
-    const struct strings *strings = member;
-    const struct numbers *numbers = member;
-    size_t count = field->kind == CODEC_STRINGS   ? strings->count
-                   : field->kind == CODEC_NUMBERS ? numbers->count
-                                                  : *(const size_t *)(owner + field->count_offset);
-    cJSON *list = count ? cJSON_CreateArray() : NULL;
-
-    for (size_t i = 0; i < count; i++) {
-        if (field->kind == CODEC_STRINGS) {
-            cJSON_AddItemToArray(list, cJSON_CreateStringReference(strings->items[i]));
-        } else if (field->kind == CODEC_NUMBERS) {
-            cJSON_AddItemToArray(list, codec_integer(numbers->items[i]));
-        } else {
-            const char *item = *(const char *const *)member + i * field->schema->size;
-            cJSON_AddItemToArray(list, codec_to_json(field->schema, item));
-        }
-    }
-    return list;
-}
-
-/* NULL for a value that is left out. */
-static cJSON *field_to_json(const struct codec_field *field, const char *owner)
-{
-    const void *member = owner + field->offset;
-    const struct optional *optional = member;
-
-    switch (field->kind) {
-    case CODEC_INTEGER:
-        return *(const int64_t *)member ? codec_integer(*(const int64_t *)member) : NULL;
-    case CODEC_BOOLEAN:
-        return *(const bool *)member ? cJSON_CreateTrue() : NULL;
-    case CODEC_STRING:
-        return *(char *const *)member ? cJSON_CreateStringReference(*(char *const *)member) : NULL;
-    case CODEC_OPTIONAL:
-        return optional->given ? codec_integer(optional->value) : NULL;
-    case CODEC_OBJECT: {
-        cJSON *object = codec_to_json(field->schema, member);
-        if (object && object->child)
-            return object;
-        cJSON_Delete(object);
-        return NULL;
-    }
-    default:
-        return list_to_json(field, owner);
-    }
-}
-
-cJSON *codec_to_json(const struct schema *schema, const void *value)
-{
-    cJSON *object = cJSON_CreateObject();
-
-    for (size_t i = 0; i < schema->field_count; i++) {
-        cJSON *member = field_to_json(&schema->fields[i], value);
-        if (member)
-            cJSON_AddItemToObjectCS(object, schema->fields[i].name, member);
-    }
-    return object;
-}
-
 static int integer_from_json(const cJSON *json, int64_t *value, struct error *err)
 {
     if (!cJSON_IsNumber(json) || !(json->valuedouble <= LARGEST_INTEGER) ||
@@ -190,6 +128,16 @@ static bool schema_has(const struct schema *schema, const char *name)
     return false;
 }
 
+/* Most of a schema's fields are absent, and the first letter rules out most members. */
+static const cJSON *member_named(const cJSON *object, const char *name)
+{
+    const cJSON *member = object ? object->child : NULL;
+
+    while (member && (*member->string != *name || strcmp(member->string, name) != 0))
+        member = member->next;
+    return member;
+}
+
 int codec_from_json(const struct schema *schema, const cJSON *json, struct arena *arena,
                     void *value, struct error *err)
 {
@@ -198,8 +146,7 @@ int codec_from_json(const struct schema *schema, const cJSON *json, struct arena
         return error_set(err, EPROTO, "expected an object");
     for (size_t i = 0; i < schema->field_count; i++) {
         const struct codec_field *field = &schema->fields[i];
-        const cJSON *member = cJSON_GetObjectItemCaseSensitive(json, field->name);
-        if (field_from_json(field, member, arena, value, err) < 0)
+        if (field_from_json(field, member_named(json, field->name), arena, value, err) < 0)
             return error_context(err, "%s", field->name);
     }
     for (const cJSON *member = json && schema->strict ? json->child : NULL; member;
@@ -210,11 +157,6 @@ int codec_from_json(const struct schema *schema, const cJSON *json, struct arena
                              "; upgrade it, or leave that out",
                              member->string);
     return 0;
-}
-
-char *codec_print(const struct schema *schema, const void *value)
-{
-    return codec_finish_json(codec_to_json(schema, value));
 }
 
 int codec_parse(const struct schema *schema, const char *text, size_t length, struct arena *arena,

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "common/arena.h"
+#include "common/buffer.h"
 #include "common/memory.h"
 #include "config/spec.h"
 
@@ -60,11 +61,11 @@ struct schema {
 #define STRICT_SCHEMA(name, ...) SCHEMA_WITH(name, true, __VA_ARGS__)
 /* clang-format on */
 
-struct cJSON *codec_to_json(const struct schema *schema, const void *value);
+void codec_append(struct buffer *out, const struct schema *schema, const void *value);
 int codec_from_json(const struct schema *schema, const struct cJSON *json, struct arena *arena,
                     void *value, struct error *err);
 
-/* The same through text, which the caller frees. */
+/* To text, which the caller frees; and from it. */
 char *codec_print(const struct schema *schema, const void *value);
 int codec_parse(const struct schema *schema, const char *text, size_t length, struct arena *arena,
                 void *value, struct error *err);

@@ -36,12 +36,16 @@ char *message_encode(const struct message *message)
 {
     struct envelope envelope = {types[message->type].name, PROTOCOL_VERSION, message->id,
                                 message->user, message->via};
-    cJSON *json = codec_to_json(&envelope_schema, &envelope);
+    static const char body[] = ",\"body\":";
+    struct buffer text = {0};
 
+    codec_append(&text, &envelope_schema, &envelope);
+    buffer_resize(&text, text.length - strlen("}"));
+    buffer_append(&text, body, strlen(body));
     /* Every member of the union begins where its first does. */
-    cJSON_AddItemToObjectCS(json, "body",
-                            codec_to_json(types[message->type].body, &message->refusal));
-    return codec_finish_json(json);
+    codec_append(&text, types[message->type].body, &message->refusal);
+    buffer_append(&text, "}", 1);
+    return text.data;
 }
 
 int message_decode(const char *text, size_t length, struct arena *arena, struct message *message,
