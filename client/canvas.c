@@ -23,6 +23,10 @@ static size_t measure(const char *text, int room, int *width)
     static bool ready;
     size_t at = 0, length = strlen(text);
 
+    if (room >= 0 && length <= (size_t)room && text_plain_length(text, length) == length) {
+        *width = (int)length;
+        return length;
+    }
     if (!ready)
         setlocale(LC_CTYPE, "C.UTF-8");
     ready = true;
@@ -102,10 +106,12 @@ struct canvas canvas_of_stdout(void)
 static void put_bytes(const struct canvas *canvas, enum colour colour, const char *text,
                       size_t length, const char *more)
 {
-    if (canvas->coloured && colour != COLOUR_NONE)
+    if (canvas->coloured && colour != COLOUR_NONE) {
         fprintf(canvas->out, "\033[%dm%.*s%s\033[0m", colour, (int)length, text, more);
-    else
-        fprintf(canvas->out, "%.*s%s", (int)length, text, more);
+    } else {
+        fwrite(text, 1, length, canvas->out);
+        fputs(more, canvas->out);
+    }
 }
 
 void canvas_put(const struct canvas *canvas, enum colour colour, const char *text)
