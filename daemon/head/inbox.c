@@ -46,6 +46,7 @@ static const struct {
     [MSG_POOL] = {handle_pool, FROM_USER, .flush_first = true},
     [MSG_EVENTS] = {handle_events, FROM_USER, .flush_first = true},
     [MSG_USAGE] = {handle_usage, FROM_USER, .flush_first = true},
+    [MSG_DASHBOARD] = {handle_dashboard, FROM_USER, .flush_first = true},
     [MSG_INVITE] = {handle_invite, FROM_USER, .writes = true},
     [MSG_JOIN] = {handle_join, FROM_TOKEN, .writes = true},
     [MSG_REVOKE] = {handle_revoke, FROM_ADMIN, .writes = true},

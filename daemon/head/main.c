@@ -79,6 +79,7 @@ static void reload(struct ev_loop *loop, ev_signal *watcher, int events)
     cluster_free(old);
     users_forget(server);
     forget_unlisted_nodes(server);
+    dashboard_configure(server);
     log_info("the cluster file was reloaded");
 }
 
@@ -127,6 +128,7 @@ static void on_chores(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     (void)watcher, (void)events;
     keep_house(ev_userdata(loop));
+    dashboard_tend(ev_userdata(loop));
 }
 
 static void on_end_signal(struct ev_loop *loop, ev_signal *watcher, int events)
@@ -222,6 +224,7 @@ static int start(struct server *server, const struct head_options *options, stru
                        server);
     check_disk(server);
     forget_unlisted_nodes(server);
+    dashboard_open(server, socket);
     return 0;
 }
 

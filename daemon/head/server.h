@@ -83,6 +83,7 @@ struct server {
     struct session *sessions;
     struct event_ring *events;
     struct hook *hooks;
+    struct web_server *web;
 };
 
 /* A handler gives 0 once it has answered, or else the refusal. */
@@ -185,6 +186,14 @@ int64_t last_event(const struct server *server);
 void run_end_hook(struct server *server, const struct job *job);
 void save_usage(struct store *store, const struct attempt *attempt);
 handler handle_events, handle_usage;
+
+/* dashboard.c */
+void dashboard_open(struct server *server, const char *socket);
+/* Follow the cluster file. */
+void dashboard_configure(struct server *server);
+/* Start traind-web again if it has ended, or if its logins are to end. */
+void dashboard_tend(struct server *server);
+handler handle_dashboard;
 
 /* waiters.c */
 /* Handle this request again, no longer waiting, when its time is up or there is news: of its job;
