@@ -51,7 +51,8 @@ struct found {
 struct list {
     bool all; /* finished ones too */
     int64_t after;
-    int64_t sweep; /* only this sweep's jobs, finished or not, each with its report */
+    int64_t sweep;      /* only this sweep's jobs, finished or not, each with its report */
+    int64_t last_ended; /* instead, this many of the jobs that ended last, newest first */
 };
 
 /* SHOW, WHY, SPEC, CANCEL and FORGET. With a revision, SHOW waits until the job's is another. */

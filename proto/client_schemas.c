@@ -24,7 +24,7 @@ SCHEMA(found, FIELD(ids));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct list
-SCHEMA(list, FIELD(all), FIELD(after), FIELD(sweep));
+SCHEMA(list, FIELD(all), FIELD(after), FIELD(sweep), FIELD(last_ended));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct job_request

@@ -15,6 +15,7 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <spawn.h>
+#include <stdio.h>
 
 enum {
     LINK_LIFETIME_MS = 10 * 60 * 1000

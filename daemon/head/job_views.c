@@ -150,6 +150,10 @@ static int64_t end_of_sweep(struct store *store, int64_t sweep)
 
 static struct rows select_jobs(struct store *store, const struct list *list)
 {
+    if (list->last_ended)
+        return store_query(
+            store, SQL_ARGUMENTS("SELECT id FROM jobs WHERE ended > 0 ORDER BY ended DESC LIMIT ?",
+                                 SQL_INT(list->last_ended), {0}));
     if (!list->all && !list->sweep)
         return store_query(
             store, SQL_ARGUMENTS("SELECT id FROM jobs WHERE ended = 0 AND id > ? ORDER BY id",

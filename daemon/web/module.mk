@@ -1,2 +1,13 @@
+# traind-web, the only program that loads libmicrohttpd.
+
+PACKAGES += libmicrohttpd-dev libjs-chart.js
+
 # The head signs the tickets that traind-web reads.
 $(LIB_DAEMON): $(call objects,daemon/web/ticket.c)
+
+$(call objects,daemon/web/files.c): $(wildcard daemon/web/page/*)
+
+PRODUCTS += $(BUILD)/bin/traind-web
+$(BUILD)/bin/traind-web: private LDLIBS += -lmicrohttpd $(PROTO_LDLIBS)
+$(BUILD)/bin/traind-web: $(call objects,$(wildcard daemon/web/*.c)) $(PROTO_ARCHIVES)
+	$(LINK)

@@ -1,0 +1,107 @@
+/* job_api.c - one job, a sweep's jobs and a worker's output, as the viewer may see them. */
+#include "common/clock.h"
+#include "daemon/web/web.h"
+
+enum {
+    SWEEP_JOBS_IN_PAGE = 40,
+    TAIL_LINES = 2000,
+};
+
+static int ask_about_job(struct exchange *exchange, enum message_type type, bool brief,
+                         struct message *reply, struct error *err)
+{
+    struct message request = {type, .job_request.brief = brief};
+
+    if (argument_number(exchange, "id", &request.job_request.job, err) < 0)
+        return error_result(err);
+    return ask(exchange, request, reply, err);
+}
+
+int find_readable_job(struct exchange *exchange, struct job_view *job, struct error *err)
+{
+    struct message reply;
+
+    if (ask_about_job(exchange, MSG_SHOW, true, &reply, err) < 0)
+        return error_result(err);
+    *job = reply.job_view;
+    if (!sees_private(&exchange->viewer, job))
+        return error_set(err, EPERM,
+                         "only %s and the admins may read job %" PRId64
+                         "; `trainctl dashboard` prints a link that logs you in",
+                         job->user, job->id);
+    return 0;
+}
+
+int serve_job(struct exchange *exchange, struct error *err)
+{
+    struct message shown, why;
+
+    if (ask_about_job(exchange, MSG_SHOW, false, &shown, err) < 0 ||
+        ask_about_job(exchange, MSG_WHY, false, &why, err) < 0)
+        return error_result(err);
+    shown.job_view.checkpoint_count = 0;
+    shown.job_view.report = NULL;
+    cJSON *json = codec_to_json(&job_view_schema, &shown.job_view);
+    cJSON_AddItemToObject(json, "why", codec_to_json(&explanation_schema, &why.explanation));
+    cJSON_AddBoolToObject(json, "readable", sees_private(&exchange->viewer, &shown.job_view));
+    cJSON_AddNumberToObject(json, "now", (double)clock_wall_ms());
+    return send_json(exchange, json);
+}
+
+int serve_sweep(struct exchange *exchange, struct error *err)
+{
+    struct message request = {.type = MSG_LIST}, reply;
+    struct job_page *page = &reply.job_page;
+
+    if (argument_number(exchange, "id", &request.list.sweep, err) < 0 ||
+        argument_number(exchange, "after", &request.list.after, err) < 0 ||
+        (request.list.sweep && ask(exchange, request, &reply, err) < 0))
+        return error_result(err);
+    if (!request.list.sweep || !page->job_count || page->jobs[0].sweep != request.list.sweep)
+        return error_set(err, ENOENT, "there is no sweep %" PRId64, request.list.sweep);
+    if (page->job_count > SWEEP_JOBS_IN_PAGE)
+        *page = (struct job_page){page->jobs, SWEEP_JOBS_IN_PAGE, .more = true};
+    for (size_t i = 0; i < page->job_count; i++) {
+        page->jobs[i].worker_count = 0;
+        page->jobs[i].report = page->jobs[i].cause.output = NULL;
+    }
+    cJSON *json = codec_to_json(&job_page_schema, page);
+    cJSON_AddBoolToObject(json, "readable", sees_private(&exchange->viewer, page->jobs));
+    cJSON_AddNumberToObject(json, "page_size", SWEEP_JOBS_IN_PAGE);
+    return send_json(exchange, json);
+}
+
+/* The body is the bytes as they were written, from `offset` or else of the last lines. */
+int serve_logs(struct exchange *exchange, struct error *err)
+{
+    struct logs logs = {.stream = STREAM_OUTPUT, .rank.given = true, .tail = {true, TAIL_LINES}};
+    int64_t offset = -1;
+    struct message reply;
+    struct job_view job;
+
+    if (argument_number(exchange, "attempt", &logs.attempt, err) < 0 ||
+        argument_number(exchange, "rank", &logs.rank.value, err) < 0 ||
+        argument_number(exchange, "offset", &offset, err) < 0 ||
+        find_readable_job(exchange, &job, err) < 0)
+        return error_result(err);
+    logs.job = job.id;
+    logs.offsets = (struct numbers){&offset, offset >= 0};
+    if (ask(exchange, (struct message){MSG_LOGS, .logs = logs}, &reply, err) < 0)
+        return error_result(err);
+
+    const struct log_data *data = &reply.log_data;
+    const char *bytes = reply.payload;
+    for (size_t i = 0; i < data->chunk_count; bytes += data->chunks[i++].length) {
+        if (data->chunks[i].skipped)
+            buffer_printf(&exchange->body, "\n[%s of output were not kept]\n",
+                          text_size(data->chunks[i].skipped).text);
+        buffer_append(&exchange->body, bytes, (size_t)data->chunks[i].length);
+    }
+    exchange->type = "application/octet-stream";
+    add_header(exchange, "Traind-Offset",
+               arena_printf(&exchange->arena, "%" PRId64,
+                            data->offsets.count ? data->offsets.items[0] : 0));
+    if (data->more)
+        add_header(exchange, "Traind-More", "yes");
+    return 0;
+}

@@ -1,0 +1,37 @@
+// format.js - numbers and states in words. The head leaves zero out, so undefined counts as zero.
+
+export const JOB_STATES = ["pending", "running", "stopping", "succeeded", "failed", "cancelled"];
+export const NODE_STATES = ["ready", "draining", "drained", "down"];
+// Shares of a GPU and of a CPU come in thousandths.
+export const WHOLE = 1000;
+
+export const stateOf = (job) => JOB_STATES[job.state ?? 0];
+export const whole = (number = 0) => number.toLocaleString("en-US");
+export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const sum = (numbers = []) => numbers.reduce((total, number) => total + number, 0);
+export const percent = (part, all) => `${Math.round((100 * part) / all)}%`;
+export const gibibytes = (bytes = 0) => `${Number((bytes / 2 ** 30).toPrecision(3))}G`;
+
+export function duration(ms = 0) {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  const [minutes, hours, days] = [60, 3600, 86400].map((unit) => Math.floor(seconds / unit));
+  const two = (number) => String(number).padStart(2, "0");
+  if (days) return `${days}d${two(hours % 24)}h`;
+  if (hours) return `${hours}h${two(minutes % 60)}m`;
+  return minutes ? `${minutes}m${two(seconds % 60)}s` : `${seconds}s`;
+}
+
+export function moment(ms) {
+  return new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+}
+
+// NaN and the infinities come as words, and stay so.
+export function metricValue(value) {
+  if (typeof value !== "number" || Number.isInteger(value)) return String(value);
+  return String(Number(value.toPrecision(5)));
+}
+
+export function size(job) {
+  const workers = job.num_workers ?? 0;
+  return job.gpus ? `${whole(workers)} × ${count(job.gpus / WHOLE, "GPU")}` : count(workers, "worker");
+}

@@ -1,0 +1,72 @@
+// logs.js - follow the end of one worker's output.
+
+import { repeat, request } from "./api.js";
+import { el, fill, printable, section } from "./dom.js";
+
+const KEPT_CHARACTERS = 200000;
+// A worker that is this many answers ahead of us is read from its end again.
+const MOST_BEHIND = 100;
+const COLOURS = /\x1b\[[0-9;]*m/g;
+
+// Of a line that was written over, as by a progress bar, only the last version is shown.
+function asShown(text) {
+  const lastVersion = (line) => line.split("\r").filter(Boolean).at(-1) ?? "";
+  return printable(text.replace(COLOURS, "").split("\n").map(lastVersion).join("\n"));
+}
+
+export function logsPanel({ signal }, id) {
+  const field = (min) => el("input", { type: "number", min, onchange: choose });
+  const [attempt, rank] = [field(1), field(0)];
+  const [output, remark] = [el("pre.output", { tabIndex: 0 }), el("p.quiet")];
+  const tools = [el("label.quiet", "attempt", attempt), el("label.quiet", "rank", rank)];
+  const element = section("Logs", tools, output, remark);
+  let stream;
+
+  function choose() {
+    stream = { query: { id, attempt: attempt.value, rank: rank.value }, text: "", decoder: new TextDecoder(), behind: 0 };
+    output.textContent = "";
+    hurry();
+  }
+
+  function show(text) {
+    const atEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 4;
+    output.textContent = asShown(text);
+    if (atEnd) output.scrollTop = output.scrollHeight;
+  }
+
+  async function refresh() {
+    const reading = stream;
+    if (!reading) return false;
+    const response = await request("logs", { ...reading.query, offset: reading.offset });
+    const fresh = reading.decoder.decode(await response.arrayBuffer(), { stream: true });
+    const more = response.headers.has("Traind-More");
+
+    if (reading !== stream) return true;
+    reading.text = ((reading.offset ? reading.text : "") + fresh).slice(-KEPT_CHARACTERS);
+    reading.behind = more ? reading.behind + 1 : 0;
+    reading.offset = response.headers.get("Traind-Offset");
+    if (more && reading.behind < MOST_BEHIND) return true;
+    if (more) Object.assign(reading, { offset: undefined, behind: 0 });
+    if (fresh) show(reading.text);
+    return false;
+  }
+
+  const hurry = repeat(signal, refresh, (trouble) => {
+    const usual = stream?.text ? `The end of its output; \`trainctl logs ${id}\` has all ranks in full.` : "No output.";
+    fill(remark, trouble || usual);
+  });
+  element.hidden = true;
+
+  // It moves on to each new attempt, unless an earlier one was chosen.
+  function follow(job) {
+    const moved = !stream || (attempt.value === attempt.max && Number(attempt.max) !== job.attempts);
+    element.hidden = false;
+    attempt.max = job.attempts;
+    if (!moved) return;
+    attempt.value = job.attempts;
+    rank.value = job.cause?.rank ?? 0;
+    choose();
+  }
+
+  return { element, follow };
+}

@@ -1,0 +1,130 @@
+// overview.js - the pool at a glance: its totals, its GPUs, its jobs and who used it.
+
+import { get } from "./api.js";
+import { chooser, el, fill, note, section, table } from "./dom.js";
+import { duration, percent, size, sum, whole } from "./format.js";
+import { gpuMap } from "./map.js";
+import { clipped, hueOf, idleBadge, jobLink, progress, stateBadge, swatch, sweepLink, timeBar } from "./parts.js";
+
+const FIRST_ROWS = 10;
+const MOST_ROWS = 1000;
+const HOUR_MS = 3600000;
+
+function totals(pool) {
+  const total = (number, of, words) => el("div", el("b", whole(number)), of && ` of ${whole(of)}`, el("span.quiet", words));
+  return [
+    total(pool.gpus_used, pool.gpus, "GPUs held"),
+    total(pool.nodes_ready, pool.nodes, `nodes ready${pool.nodes_simulated ? `, ${whole(pool.nodes_simulated)} simulated` : ""}`),
+    total(pool.jobs_running, 0, "jobs running"),
+    total(pool.jobs_pending, 0, "jobs waiting"),
+  ];
+}
+
+const COMMON = [
+  ["ID", (job) => job.id, "id"],
+  ["Name", (job) => [jobLink(job), sweepLink(job)], "name"],
+  ["User", (job) => clipped(job.user), "word"],
+  ["Queue", (job) => clipped(job.queue), "word"],
+  ["Size", size, "size"],
+];
+
+const LISTS = {
+  running: {
+    title: "Running",
+    empty: "No job is running.",
+    columns: () => [
+      ["ID", (job) => [swatch(hueOf(job.id)), job.id], "id"],
+      ...COMMON.slice(1),
+      ["Ran", (job) => duration(job.ran_ms), "number"],
+      ["Progress", (job) => [idleBadge(job), job.reason ? clipped(job.reason) : progress(job)]],
+      ["Where its time goes", (job) => timeBar(job.time_ms), "shares"],
+    ],
+  },
+  waiting: {
+    title: "Waiting",
+    empty: "No job is waiting.",
+    columns: (now) => [
+      ...COMMON,
+      ["Age", (job) => duration(now - job.submitted), "number"],
+      ["Reason", (job) => job.reason, "prose"],
+    ],
+  },
+  ended: {
+    title: "Ended lately",
+    empty: "No job has ended.",
+    columns: (now) => [
+      ...COMMON,
+      ["Ran", (job) => duration(job.ran_ms), "number"],
+      ["Outcome", (job) => [stateBadge(job), clipped(job.reason)]],
+      ["Ended", (job) => `${duration(now - job.ended)} ago`, "number.wide"],
+    ],
+  },
+};
+
+function jobLists(keep) {
+  const wanted = Object.fromEntries(Object.keys(LISTS).map((name) => [name, FIRST_ROWS]));
+  const finder = el("input", { type: "search", placeholder: "Find jobs", ariaLabel: "Find jobs", oninput: () => hurry() });
+  const body = el("div");
+
+  function list(name, { jobs, count }, now) {
+    const { title, empty, columns } = LISTS[name];
+    const onclick = () => {
+      wanted[name] *= 10;
+      hurry();
+    };
+    const more = jobs.length < MOST_ROWS ? el("button", { onclick }, "Show more") : "Find jobs to see others.";
+    return el(
+      `div.list.${name}-jobs`,
+      el("h3", title, el("span.quiet", whole(count))),
+      count ? table(columns(now), jobs) : note(finder.value ? "No job matches." : empty),
+      count > jobs.length && el("p.quiet", `${whole(jobs.length)} of ${whole(count)}. `, more),
+    );
+  }
+
+  const hurry = keep(async () => {
+    const answer = await get("jobs", { ...wanted, filter: finder.value.trim() });
+    fill(body, Object.keys(LISTS).map((name) => list(name, answer[name], answer.now)));
+  });
+  return section("Jobs", finder, body);
+}
+
+function usageTable(rows, key, heading) {
+  const used = new Map();
+  for (const row of rows) used.set(row[key], (used.get(row[key]) ?? 0) + (row.gpu_ms ?? 0));
+  const all = sum([...used.values()]) || 1;
+  const hours = (ms) => (ms / HOUR_MS).toLocaleString("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+  const columns = [
+    [heading, ([name]) => clipped(name)],
+    ["GPU-hours", ([, ms]) => hours(ms), "number.wide"],
+    ["Share", ([, ms]) => el("div.progress", el("div.bar", el("i.done", { style: { width: percent(ms, all) } })), percent(ms, all))],
+  ];
+  return el("div.scroll", table(columns, [...used].sort(([, one], [, other]) => other - one)));
+}
+
+function usage(keep) {
+  const periods = [[7, "7 days"], [1, "Today (UTC)"], [30, "30 days"], [0, "All time"]];
+  const period = chooser("Period", periods, () => hurry());
+  const body = el("div.halves.usage");
+  const hurry = keep(async () => {
+    const { rows } = await get("usage", { days: period.value });
+    fill(body, rows ? [usageTable(rows, "user", "User"), usageTable(rows, "queue", "Queue")] : note("No GPU was used."));
+  });
+  return section("GPU-hours", period, body);
+}
+
+export function overview({ root, keep }, showPool) {
+  const summary = el("div.totals");
+  const map = gpuMap();
+  let known = 0;
+
+  root.hidden = true;
+  keep(async () => {
+    const pool = await get("pool", { known });
+    known = pool.taken;
+    root.hidden = false;
+    fill(summary, totals(pool));
+    if (pool.map) map.update(pool);
+    showPool(pool);
+  });
+  root.append(summary, map.element, jobLists(keep), usage(keep));
+}
