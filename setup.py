@@ -26,6 +26,7 @@ class BuildWithPrograms(build_py):
         for folder in "bin", "lib", "include":
             shutil.copytree(Path(BUILD, folder), native / folder)
         (native / "lib" / "libtraind.so").unlink()  # a wheel holds no links, only second copies
+        shutil.copy("/usr/share/javascript/chart.js/chart.min.js", native / "lib")
         subprocess.run(["deploy/bundle-libraries", native], check=True)
 
 

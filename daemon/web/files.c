@@ -1,5 +1,4 @@
-/* files.c - the page's own files, which are part of the program, and the distribution's Chart.js.
- */
+/* files.c - the page's own files, which are compiled in, and the distribution's Chart.js. */
 #include "common/file.h"
 #include "daemon/web/web.h"
 
@@ -56,8 +55,12 @@ int serve_file(struct exchange *exchange, const char *path, struct error *err)
     return error_set(err, ENOENT, "there is no page '%.200s'", path);
 }
 
+/* A wheel carries the copy of the machine that built it, as it does the other libraries. */
 int serve_chart_library(struct exchange *exchange, struct error *err)
 {
+    CLEANUP(free_pointer) char *bundled = path_beside_program("../lib/chart.min.js");
+
     exchange->type = SCRIPT;
-    return file_read(CHART_LIBRARY, LARGEST_LIBRARY, &exchange->body, err);
+    return file_read(access(bundled, F_OK) == 0 ? bundled : CHART_LIBRARY, LARGEST_LIBRARY,
+                     &exchange->body, err);
 }

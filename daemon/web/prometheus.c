@@ -58,6 +58,9 @@ static void write_pool(struct exposition *page, const struct web *web)
     sample(page, NULL, (double)pool->started / 1000);
     begin(page, "head_trouble", "1 while the head cannot write its store, or its disk is full.");
     sample(page, NULL, pool->trouble != NULL);
+    begin(page, "jobs", "Jobs in the whole pool.");
+    sample(page, LABELS("state", "running"), (double)pool->jobs_running);
+    sample(page, LABELS("state", "pending"), (double)pool->jobs_pending);
     begin(page, "events_total", "Changes to jobs and nodes.");
     for (size_t i = 0; i < EVENT_KINDS_COUNTED; i++)
         sample(page, LABELS("kind", counted_events[i]), (double)web->event_counts[i]);

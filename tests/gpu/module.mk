@@ -12,7 +12,7 @@ BUNDLE ?= $(BUILD)/bundle
 BUNDLE_LIMIT_MIB := 40
 # With no toolkit, the backend is the one that was built on the headers from NVIDIA's wheels.
 BUNDLE_LIBRARIES := $(LIBTRAIND).0 $(if $(CUDA_MAJOR),$(CUDA_PLUGIN),$(DOUBLES)/libtraind-cuda.so)
-BUNDLE_PROGRAMS = $(filter $(BUILD)/bin/%,$(PRODUCTS))
+BUNDLE_PROGRAMS = $(filter-out %/traind-web,$(filter $(BUILD)/bin/%,$(PRODUCTS)))
 BUNDLE_SCRIPTS = $(wildcard tests/gpu/test_*.py) $(shell find worker/python -name '*.py')
 
 .PHONY: bundle test-gpu

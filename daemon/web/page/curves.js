@@ -4,7 +4,7 @@
 // not finite comes as a word: it breaks the line, and is marked at the top of the plot.
 
 import { get } from "./api.js";
-import { el, fill, note, printable, section } from "./dom.js";
+import { el, fill, note, printable, section, withCode } from "./dom.js";
 import { count, metricValue, whole } from "./format.js";
 import { hueOf } from "./parts.js";
 
@@ -54,12 +54,13 @@ function chartOptions(stepped, logarithmic) {
   return {
     animation: false,
     maintainAspectRatio: false,
+    layout: { padding: { top: 6 } },
     interaction: { mode: "nearest", intersect: false },
     plugins: { legend: { display: false }, tooltip: { callbacks } },
     scales: {
-      x: { ...axis("linear", { precision: 0, includeBounds: false }), bounds: "data" },
+      x: axis("linear", { precision: 0, maxTicksLimit: 8 }),
       y: axis(logarithmic ? "logarithmic" : "linear", { callback: metricValue }),
-      marks: { display: false, min: 0, max: 1 },
+      marks: { type: "linear", axis: "y", display: false, min: 0, max: 1 },
     },
   };
 }
@@ -133,7 +134,7 @@ export function curvesPanel({ signal, keep }, { shared = false, onChange = () =>
       !canPlot() && all.length && el("p.bad", NO_LIBRARY),
       any("more") ? note("Reading its reports…") : !all.length && note("No number has been reported."),
       matching.length > shown.length && note(`${shown.length} of ${matching.length} metrics; find the others by name.`),
-      any("left_out") && note("Some metrics are past the page's limits; `trainctl metrics` has them all."),
+      any("left_out") && note(withCode("Some metrics are past the page's limits; `trainctl metrics` has them all.")),
     );
   }
 

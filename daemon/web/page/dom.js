@@ -53,6 +53,9 @@ export function fill(parent, ...children) {
   patchChildren(parent, toNodes(children).map((child) => (child instanceof Node ? child : new Text(child))));
 }
 
+// For traind's own sentences, which put commands in backticks.
+export const withCode = (text = "") => text.split("`").map((part, at) => (at % 2 ? el("code", part) : part));
+
 export const note = (text) => el("p.quiet", text);
 
 export function section(title, tools, ...body) {

@@ -2,13 +2,15 @@
 
 import { get } from "./api.js";
 import { curvesPanel } from "./curves.js";
-import { el, fill, note, section, table } from "./dom.js";
+import { el, fill, note, section, table, withCode } from "./dom.js";
 import { duration, moment, percent, size, stateOf, sum, whole } from "./format.js";
 import { logsPanel } from "./logs.js";
 import { TIME_KINDS, clipped, idleBadge, progress, stateBadge, sweepLink, timeBar, timeIsKnown } from "./parts.js";
 
 const MOST_RANKS = 256;
 const WAITING_FOR_RANKS = 2;
+
+const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function heading(job) {
   const facts = [`job ${job.id}`, job.user, `queue ${job.queue}`, size(job), job.simulated && "simulated"];
@@ -29,7 +31,7 @@ function why({ why: { summary, details = [], advice, estimated_start: start }, c
     el("p.verdict", summary),
     details.map((line) => el("p", line)),
     start && el("p", `expected to start at ${moment(start)}`),
-    advice && note(advice),
+    advice && note(withCode(advice)),
     cause?.output && el("pre.cause", cause.output),
   );
 }
@@ -42,7 +44,7 @@ function facts(job) {
     ["Exit code", job.exit_code?.toString()],
     ["Priority", job.priority],
     ["Sweep", job.sweep_values?.join(" ")],
-    ["Command", job.script ?? job.argv?.join(" "), "code"],
+    ["Command", job.script ?? job.argv?.map(shellWord).join(" "), "code"],
     ["Directory", job.workdir, "code"],
     ["Commit", job.commit, "code"],
     ["Checkpoint", job.readable && job.checkpoint, "code"],

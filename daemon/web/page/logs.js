@@ -1,7 +1,7 @@
 // logs.js - follow the end of one worker's output.
 
 import { repeat, request } from "./api.js";
-import { el, fill, printable, section } from "./dom.js";
+import { el, fill, printable, section, withCode } from "./dom.js";
 
 const KEPT_CHARACTERS = 200000;
 // A worker that is this many answers ahead of us is read from its end again.
@@ -53,7 +53,7 @@ export function logsPanel({ signal }, id) {
 
   const hurry = repeat(signal, refresh, (trouble) => {
     const usual = stream?.text ? `The end of its output; \`trainctl logs ${id}\` has all ranks in full.` : "No output.";
-    fill(remark, trouble || usual);
+    fill(remark, withCode(trouble || usual));
   });
   element.hidden = true;
 

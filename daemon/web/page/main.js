@@ -3,7 +3,7 @@
 // A view is a function that fills `root`, and keeps it current until `signal` aborts.
 
 import { get, repeat } from "./api.js";
-import { el, fill, printable } from "./dom.js";
+import { el, fill, printable, withCode } from "./dom.js";
 import { jobView } from "./job.js";
 import { overview } from "./overview.js";
 import { sweepView } from "./sweep.js";
@@ -17,7 +17,7 @@ function showPool(pool) {
     : "not logged in: `trainctl dashboard` prints a link";
   document.title = printable(pool.name);
   fill(document.getElementById("pool"), pool.name);
-  fill(document.getElementById("viewer"), `${viewer} · traind ${pool.version}`);
+  fill(document.getElementById("viewer"), withCode(`${viewer} · traind ${pool.version}`));
   if (pool.trouble) throw new Error(pool.trouble);
 }
 
@@ -35,7 +35,7 @@ function route() {
       troubles.set(refresh, trouble);
       const words = [...troubles.values()].find(Boolean);
       banner.hidden = !words;
-      fill(banner, words);
+      fill(banner, withCode(words));
     });
 
   banner.hidden = true;

@@ -1,7 +1,7 @@
 // map.js - every node and GPU. A small pool gets a card for each node, with its readings; a large one
 // gets a strip for each, and the card of the one that was clicked.
 
-import { el, fill, note, section, table } from "./dom.js";
+import { el, fill, note, section, table, withCode } from "./dom.js";
 import { NODE_STATES, WHOLE, count, gibibytes, whole } from "./format.js";
 import { hueOf, jobLink } from "./parts.js";
 
@@ -115,7 +115,7 @@ export function gpuMap() {
 
     finder.hidden = nodes.length <= MOST_CARDS && !sought;
     fill(legend, legendOf(states));
-    if (!shown.length) fill(body, note(sought ? "No node matches." : "No node has joined. `trainctl token` admits one."));
+    if (!shown.length) fill(body, note(sought ? "No node matches." : withCode("No node has joined. `trainctl token` admits one.")));
     else if (shown.length > MOST_CARDS) fill(body, el("div.strips", shown.map(strip)));
     else fill(body, el("div.cards", shown.map((node) => card(node, holders))));
     fill(detail, picked && details(picked, holders));

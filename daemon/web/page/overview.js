@@ -4,7 +4,9 @@ import { get } from "./api.js";
 import { chooser, el, fill, note, section, table } from "./dom.js";
 import { duration, percent, size, sum, whole } from "./format.js";
 import { gpuMap } from "./map.js";
-import { clipped, hueOf, idleBadge, jobLink, progress, stateBadge, swatch, sweepLink, timeBar } from "./parts.js";
+import {
+  TIME_KINDS, clipped, hueOf, idleBadge, jobLink, progress, stateBadge, swatch, sweepLink, timeBar, timeIsKnown,
+} from "./parts.js";
 
 const FIRST_ROWS = 10;
 const MOST_ROWS = 1000;
@@ -23,9 +25,9 @@ function totals(pool) {
 const COMMON = [
   ["ID", (job) => job.id, "id"],
   ["Name", (job) => [jobLink(job), sweepLink(job)], "name"],
-  ["User", (job) => clipped(job.user), "word"],
-  ["Queue", (job) => clipped(job.queue), "word"],
-  ["Size", size, "size"],
+  ["User", (job) => clipped(job.user), "word.minor"],
+  ["Queue", (job) => clipped(job.queue), "word.minor"],
+  ["Size", size, "size.minor"],
 ];
 
 const LISTS = {
@@ -35,9 +37,9 @@ const LISTS = {
     columns: () => [
       ["ID", (job) => [swatch(hueOf(job.id)), job.id], "id"],
       ...COMMON.slice(1),
-      ["Ran", (job) => duration(job.ran_ms), "number"],
+      ["Ran", (job) => duration(job.ran_ms), "number.minor"],
       ["Progress", (job) => [idleBadge(job), job.reason ? clipped(job.reason) : progress(job)]],
-      ["Where its time goes", (job) => timeBar(job.time_ms), "shares"],
+      ["Where its time goes", (job) => timeBar(job.time_ms), "shares.minor"],
     ],
   },
   waiting: {
@@ -45,7 +47,7 @@ const LISTS = {
     empty: "No job is waiting.",
     columns: (now) => [
       ...COMMON,
-      ["Age", (job) => duration(now - job.submitted), "number"],
+      ["Age", (job) => duration(now - job.submitted), "number.minor"],
       ["Reason", (job) => job.reason, "prose"],
     ],
   },
@@ -54,12 +56,17 @@ const LISTS = {
     empty: "No job has ended.",
     columns: (now) => [
       ...COMMON,
-      ["Ran", (job) => duration(job.ran_ms), "number"],
+      ["Ran", (job) => duration(job.ran_ms), "number.minor"],
       ["Outcome", (job) => [stateBadge(job), clipped(job.reason)]],
-      ["Ended", (job) => `${duration(now - job.ended)} ago`, "number.wide"],
+      ["Ended", (job) => `${duration(now - job.ended)} ago`, "number.wide.minor"],
     ],
   },
 };
+
+function timeLegend(jobs) {
+  const kinds = TIME_KINDS.map((words, kind) => el("span", el(`i.swatch.time-${kind}`), words));
+  return jobs.some((job) => timeIsKnown(job.time_ms)) && el("div.legend", kinds);
+}
 
 function jobLists(keep) {
   const wanted = Object.fromEntries(Object.keys(LISTS).map((name) => [name, FIRST_ROWS]));
@@ -75,7 +82,7 @@ function jobLists(keep) {
     const more = jobs.length < MOST_ROWS ? el("button", { onclick }, "Show more") : "Find jobs to see others.";
     return el(
       `div.list.${name}-jobs`,
-      el("h3", title, el("span.quiet", whole(count))),
+      el("div.heading", el("h3", title, el("span.quiet", whole(count))), name === "running" && timeLegend(jobs)),
       count ? table(columns(now), jobs) : note(finder.value ? "No job matches." : empty),
       count > jobs.length && el("p.quiet", `${whole(jobs.length)} of ${whole(count)}. `, more),
     );

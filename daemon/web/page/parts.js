@@ -28,7 +28,7 @@ export function timeBar(ms) {
   if (!timeIsKnown(ms)) return null;
   const shares = ms.map((part) => percent(part, sum(ms)));
   const title = shares.map((share, kind) => `${share} ${TIME_KINDS[kind]}`).join("\n");
-  return el("div.bar", { title }, shares.map((width, kind) => el(`i.time-${kind}`, { style: { width } })));
+  return el("div.bar", { title }, ms.map((part, kind) => el(`i.time-${kind}`, { style: { flex: part } })));
 }
 
 export function progress(job) {
