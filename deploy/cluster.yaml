@@ -6,6 +6,10 @@
 listen: "*:7400"
 # advertise: head1.example.org:7400 # the address in tokens; by default this host's name
 
+# The web page and /metrics; see monitoring.md. It is plain HTTP, so keep it on loopback.
+# http: 127.0.0.1:7401
+# on_job_end: logger -t traind "job $TRAIND_JOB_ID $TRAIND_JOB_STATE"
+
 # name: lab
 # admins: [user1]       # besides root
 # allow_root: false     # whether root's jobs run

@@ -60,8 +60,9 @@ install: all $(MANUALS) $(COMPLETIONS)
 	install -D -m 644 deploy/completion/traind.zsh "$(DESTDIR)$(ZSH_DIR)/_traind"
 	set -e; for program in $(filter traind-%,$(PROGRAMS)); do \
 		ln -sf traind "$(DESTDIR)$(BASH_DIR)/$$program"; done
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/traind" docs/*.md
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/traind" docs/*.md docs/*.png
 	install -D -t "$(DESTDIR)$(PREFIX)/share/traind" deploy/slurm-pool
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/traind" deploy/alerts.yaml
 	install -D -m 644 deploy/systemd/sysusers.conf "$(DESTDIR)$(PREFIX)/lib/sysusers.d/traind.conf"
 	@$(call fill,deploy/traind.pc,"$(PKGCONFIG_DIR)/traind.pc")
 	@set -e; for unit in $(notdir $(wildcard deploy/systemd/*.service)); do \
