@@ -3,11 +3,13 @@
 import fcntl
 import os
 import pty
+import re
 import select
 import struct
+import subprocess
 import termios
 
-from pool import BUILD, PATIENCE, wait_until
+from pool import BUILD, PATIENCE, TRAINCTL, wait_until
 
 LOADER_WORKER = BUILD / "tests" / "cli" / "loader-worker"
 # A shell command that waits until the test makes the file "go" in the job's directory.
@@ -77,3 +79,28 @@ class Terminal:
         assert self.process.wait(PATIENCE) == 0
         os.write(self.slave, b"<end>")
         return self.expect("<end>").removesuffix("<end>").replace("\r\n", "\n")
+
+
+class Tmux:
+    """A tmux server of the test's own, with one window that runs trainctl."""
+
+    def __init__(self, pool, words, columns, rows):
+        self.pool = pool
+        command = f"trap : INT; {TRAINCTL} {words}; echo exited $?; exec cat"
+        self("new-session", "-d", "-x", columns, "-y", rows, command)
+
+    def __call__(self, *words):
+        tmux = ["tmux", "-u", "-f", "/dev/null", "-S", "tmux.socket", *map(str, words)]
+        env = {**self.pool.env, "LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"}
+        return subprocess.check_output(tmux, cwd=self.pool.dir, env=env, encoding="utf-8")
+
+    def shows(self, pattern):
+        def matching():
+            screen = self("capture-pane", "-p")
+            return re.search(pattern, screen) and screen
+
+        try:
+            return wait_until(matching, f"{pattern} on the screen")
+        except AssertionError:
+            print(self("capture-pane", "-p"))
+            raise

@@ -2,36 +2,10 @@
 
 import json
 import re
-import subprocess
 
 import pytest
-from cli_support import LOADER_WORKER, UNTIL_GO, Terminal, read_until, report, sh
-from pool import PATIENCE, TRAINCTL, kill, simulated, wait_until
-
-
-class Tmux:
-    """A tmux server of the test's own, with one window that runs trainctl."""
-
-    def __init__(self, pool, words, columns, rows):
-        self.pool = pool
-        command = f"trap : INT; {TRAINCTL} {words}; echo exited $?; exec cat"
-        self("new-session", "-d", "-x", columns, "-y", rows, command)
-
-    def __call__(self, *words):
-        tmux = ["tmux", "-u", "-f", "/dev/null", "-S", "tmux.socket", *map(str, words)]
-        env = {**self.pool.env, "LC_ALL": "C.UTF-8", "SHELL": "/bin/sh"}
-        return subprocess.check_output(tmux, cwd=self.pool.dir, env=env, encoding="utf-8")
-
-    def shows(self, pattern):
-        def matching():
-            screen = self("capture-pane", "-p")
-            return re.search(pattern, screen) and screen
-
-        try:
-            return wait_until(matching, f"{pattern} on the screen")
-        except AssertionError:
-            print(self("capture-pane", "-p"))
-            raise
+from cli_support import LOADER_WORKER, UNTIL_GO, Terminal, Tmux, read_until, report, sh
+from pool import PATIENCE, kill, simulated, wait_until
 
 
 @pytest.fixture
