@@ -120,11 +120,12 @@ static void draw_jobs(struct top *top, const struct canvas *canvas, int rows, bo
         table_draw(&table, canvas);
     else
         canvas_line(canvas, COLOUR_NONE, "No job is waiting or running.");
-    const char *place = shown < total
-                            ? arena_printf(&table.arena, "jobs %zu-%zu of %zu%s",
-                                           top->first_job + 1, top->first_job + shown, total,
-                                           interactive ? "; arrows and space scroll; " : "")
-                            : "";
+    const char *place =
+        shown < total
+            ? arena_printf(&table.arena, "jobs %zu-%zu of %zu%s", top->first_job + 1,
+                           top->first_job + shown, total,
+                           interactive ? "; arrows and space scroll; tab: the queue; " : "")
+            : "";
     if (*place || interactive)
         canvas_line(canvas, COLOUR_DIM,
                     arena_printf(&table.arena, "%s%s", place, interactive ? "q quits" : ""));
@@ -222,6 +223,11 @@ static bool take_keys(struct top *top)
             give_screen_back(top);
             raise(SIGTSTP);
             take_screen(top);
+        } else if (keys[i] == '\t') {
+            size_t first_waiting = top->seen.running.count;
+            top->first_job = top->first_job + top->job_rows > first_waiting && top->first_job
+                                 ? 0
+                                 : first_waiting;
         } else if (strchr("jB 6", keys[i])) {
             top->first_job += lines;
         } else if (strchr("kAb5", keys[i])) {
@@ -292,7 +298,8 @@ static int run_top(struct invocation *call, struct error *err)
 const struct verb verb_top = {
     .name = "top",
     .summary = "Watch the pool's GPUs and jobs",
-    .details = "Arrows, space and b scroll the jobs, and q quits. In a pipe it prints one frame.",
+    .details = "Arrows, space and b scroll the jobs, tab goes to the waiting ones and back, and q\n"
+               "quits. In a pipe it prints one frame.",
     .flags = (const struct flag[]){{"once", 0, NULL, "Print one frame, and exit"}, {0}},
     .run = run_top,
 };

@@ -1,5 +1,6 @@
 """The web page, in headless Chromium."""
 
+import psutil
 import pytest
 from browser import FOREIGN_HOST, Browser, Tab
 from cli_support import UNTIL_GO, report, sh
@@ -135,10 +136,12 @@ def test_a_million_values_plot_as_a_few_hundred_with_their_spike(pool, tab):
     ((points, marks),) = tab.lines()
     assert len(points) < 600 and [500_000, 9] in points and marks == [[700_000, "NaN"]]
 
-    with open(f"/proc/{pool.head_pid()}/status") as status:
-        (resident_kib,) = (int(row.split()[1]) for row in status if row.startswith("VmRSS"))
+    # The head only passes the bytes on: it neither keeps nor parses them.
+    head = psutil.Process(pool.head_pid())
+    (web,) = head.children()
     reported = sum(path.stat().st_size for path in pool.home.glob("head/logs/*/*.reports"))
-    assert resident_kib * 1024 < reported / 2
+    assert head.memory_info().rss < reported / 2
+    assert head.cpu_times().user < web.cpu_times().user
 
 
 def test_the_page_outlasts_the_head(make_pool, tab):

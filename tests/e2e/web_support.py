@@ -9,6 +9,7 @@ import subprocess
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+from cli_support import read_until
 from pool import BUILD, PATIENCE, wait_until
 
 # A formula, markup, quotes and a backslash; and with a terminal's escape, which no name may hold.
@@ -76,7 +77,8 @@ def promtool(*words, **options):
 
 @contextlib.contextmanager
 def running(pool, *command):
-    with subprocess.Popen(list(map(str, command)), env=pool.env, cwd=pool.dir) as process:
+    words = list(map(str, command))
+    with subprocess.Popen(words, env=pool.env, cwd=pool.dir, stdout=subprocess.PIPE) as process:
         try:
             yield process
         finally:
@@ -93,8 +95,9 @@ def shared_head(pool, nodes, **keys):
         pool.env["TRAIND_HEAD"] = str(state / "socket")
         try:
             wait_until(lambda: pool.ctl("status", status=None).returncode == 0, "the head")
-            with running(pool, BUILD / "tests/bench/fleet", pool.json("token")["token"], nodes):
-                wait_until(lambda: pool.json("status")["nodes"]["ready"] == nodes, "the fleet")
+            token = pool.json("token")["token"]
+            with running(pool, BUILD / "tests/bench/fleet", token, nodes) as fleet:
+                read_until(fleet.stdout, "admitted")
                 yield Visitor(addresses["http"])
         finally:
             del pool.env["TRAIND_HEAD"]

@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sysconfig
 import venv
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from pool import BUILD
@@ -68,6 +71,13 @@ def test_wheel_holds_the_programs_and_their_libraries(user, tmp_path):
             name, arrow, path = line.strip().partition(" => ")
             assert not arrow or name.startswith(OF_THE_SYSTEM) or path.startswith(str(native)), line
     assert not [*native.glob("lib/libcuda*"), *native.glob("lib/libnccl*")]
+
+    user.run("trainctl", "up")
+    page = urlsplit(user.run("trainctl", "dashboard")).netloc
+    with closing(HTTPConnection(page, timeout=SLOW)) as connection:
+        connection.request("GET", "/chart.js")
+        assert connection.getresponse().read() == (native / "lib" / "chart.min.js").read_bytes()
+    user.run("trainctl", "down")
 
     environment = user.run("trainctl", "run", "--", "env", LANG="C", LC_ALL="", LC_CTYPE="C")
     assert "LC_CTYPE=C\n" in environment  # which starting Python would have changed

@@ -40,6 +40,7 @@ def test_an_installed_tree_builds_and_runs_a_worker(tmp_path):
         tmp_path,
     )
     assert output == "rank 0"
+    assert (tmp_path / "prefix/bin/traind-web").exists()
 
 
 def test_install_keeps_an_edited_cluster_file(tmp_path):

@@ -9,6 +9,13 @@ UNITS = ("traind-head", "traind-agent")
 COUNT_UNTIL_TOLD = (
     "i=0; until [ -e /shared/go ]; do echo $((i += 1)); sleep 0.01; done; echo end $i"
 )
+# Log in by a link, then print a path of the page.
+FETCH = """
+import sys, urllib.parse, urllib.request as request
+opener = request.build_opener(request.ProxyHandler({}), request.HTTPCookieProcessor())
+opener.open(sys.argv[1])
+sys.stdout.buffer.write(opener.open(urllib.parse.urljoin(*sys.argv[1:])).read())
+"""
 
 
 @pytest.fixture
@@ -91,6 +98,24 @@ def test_reload_applies_a_good_file_and_keeps_the_old_one_over_a_bad(lab):
     assert lab.head.run("systemctl", "reload", "traind-head").returncode != 0
     lab.head.wait_for_log("traind-head", "cluster.yaml:", "did you mean 'node_timeout'")
     assert greeting() == "one"
+
+
+def test_the_sample_page_and_end_command_work_inside_the_heads_sandbox(lab):
+    lab.head.sh(f"sed -Ei 's/^# (http|on_job_end):/\\1:/' {CLUSTER_FILE}")
+    lab.head.sh("systemctl reload traind-head")
+    until(lambda: ":7401" in lab.head.sh("ss -Hltn"), "the page's port")
+    job = lab.finish(lab.submit("--", "echo", "private"))["id"]
+    until(lambda: f"job {job} succeeded" in lab.head.sh("journalctl -t traind"), "on_job_end")
+
+    def fetch(path, user):
+        link = lab.head.must("trainctl", "dashboard", user=user)
+        return lab.head.run("python3", "-c", FETCH, link, path)
+
+    assert "Chart.js v" in fetch("/chart.js", "user1").stdout
+    assert "traind_node_up" in fetch("/metrics", "user1").stdout
+    logs = f"/api/logs?id={job}&attempt=1"
+    assert [fetch(logs, user).stdout for user in ("user1", "admin1")] == ["private\n"] * 2
+    assert "403" in fetch(logs, "user2").stderr
 
 
 def test_a_restored_backup_neither_reruns_nor_confuses_jobs(boot):
