@@ -219,7 +219,7 @@ static bool take_keys(struct top *top)
         size_t lines = strchr(" b56", keys[i]) ? top->job_rows : 1;
         if (keys[i] == 'q')
             return false;
-        if (keys[i] == top->before.c_cc[VSUSP]) {
+        if ((cc_t)keys[i] == top->before.c_cc[VSUSP]) {
             give_screen_back(top);
             raise(SIGTSTP);
             take_screen(top);

@@ -56,25 +56,27 @@ static int resolve(struct web_server *web, struct error *err)
     snprintf(port, sizeof port, "%d", web->address.port);
     const char *host = strcmp(web->address.host, "*") == 0 ? "0.0.0.0" : web->address.host;
     int failure = getaddrinfo(host, port, &stream, &web->resolved);
-    return failure ? error_set(err, ENXIO, "cannot find the host of 'http: %s': %s", web->http,
-                               gai_strerror(failure))
-                   : 0;
+    if (failure || !web->resolved)
+        return error_set(err, ENXIO, "cannot find the host of 'http: %s': %s", web->http,
+                         gai_strerror(failure));
+    return 0;
 }
 
 static int open_port(struct web_server *web, struct error *err)
 {
     const struct addrinfo *at = web->resolved;
-    CLEANUP(close_fd) int fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = web->listener = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     struct sockaddr_in6 bound = {0}; /* an IPv4 address has its port in the same place */
 
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, at->ai_addr, at->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0)
-        return error_sys(err, errno, "cannot serve the web page at %s (`http` in the cluster file)",
+        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0) {
+        int cause = errno;
+        close_fd(&web->listener);
+        return error_sys(err, cause, "cannot serve the web page at %s (`http` in the cluster file)",
                          web->http ? web->http : web->address.host);
+    }
     web->address.port = ntohs(bound.sin6_port);
-    web->listener = fd;
-    fd = -1;
     return 0;
 }
 
