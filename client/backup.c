@@ -24,7 +24,7 @@ static int download(struct pool *pool, int fd, const char *path, int64_t *size, 
         if (file_write_all(fd, reply.payload, reply.payload_length) < 0)
             return error_sys(err, errno, "cannot write '%s'", path);
         request.backup.offset += (int64_t)reply.payload_length;
-    } while (reply.payload_length);
+    } while (reply.payload_length || reply.backup.copying);
     *size = request.backup.offset;
     return 0;
 }

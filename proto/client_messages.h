@@ -311,10 +311,11 @@ struct revoke {
 };
 
 /* BACKUP reads a copy of the store, made when its uid is first seen. BACKUP_DATA repeats the
- * request with the bytes at its offset as payload; an empty one is the end. */
+ * request with the bytes at its offset as payload; an empty one is the end, unless `copying`. */
 struct backup {
     const char *uid;
     int64_t offset;
+    bool copying; /* the copy is not yet whole; ask again */
 };
 
 /* One change in the pool. It holds nothing that is private to a job's owner. */

@@ -149,7 +149,7 @@ SCHEMA(revoke, FIELD(node), FIELD(user), FIELD(token_key), FIELD(all_tokens));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct backup
-SCHEMA(backup, REQUIRED(uid), FIELD(offset));
+SCHEMA(backup, REQUIRED(uid), FIELD(offset), FIELD(copying));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct event_view

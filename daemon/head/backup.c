@@ -4,15 +4,35 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <time.h>
 
 enum {
     CHUNK_BYTES = 1024 * 1024,
     COPY_LIFETIME_S = 10 * 60,
+    DRAFT_LIFETIME_S = 60,
     /* Jobs that were submitted after the backup and printed nothing have left no trace. */
     IDS_SKIPPED = 1000,
 };
+
+#define DRAFT_NAME "backup-draft"
+
+/* A step at a time, so that a large store delays nobody. Those who ask meanwhile share the work;
+ * the copy goes to whoever ends it, and the others go on with a new one. */
+static int copy_more(struct server *server, const char *path, struct error *err)
+{
+    CLEANUP(free_pointer) char *draft = xasprintf("%s/" DRAFT_NAME, server->state);
+    int whole = store_copy_more(server->store, draft, err);
+
+    if (whole > 0 && rename(draft, path) < 0)
+        whole = error_sys(err, errno, "cannot make '%s'", path);
+    if (whole < 0)
+        unlink(draft);
+    else
+        utimensat(AT_FDCWD, draft, NULL, 0);
+    return whole;
+}
 
 int handle_backup(struct server *server, const struct request *request, struct error *err)
 {
@@ -21,9 +41,13 @@ int handle_backup(struct server *server, const struct request *request, struct e
     if (!random_id_is_valid(backup->uid) || backup->offset < 0)
         return error_set(err, EINVAL, "the request is malformed");
     const char *path = arena_printf(request->arena, "%s/backup-%s", server->state, backup->uid);
-    if (backup->offset == 0 && access(path, F_OK) < 0 && store_copy(server->store, path, err) < 0) {
-        unlink(path);
-        return error_result(err);
+    int whole = backup->offset || access(path, F_OK) == 0 ? 1 : copy_more(server, path, err);
+    if (whole < 0)
+        return whole;
+    if (!whole) {
+        reply_now(server, &request->reply_to,
+                  &(struct message){MSG_BACKUP_DATA, .backup = {backup->uid, .copying = true}});
+        return 0;
     }
 
     CLEANUP(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -51,10 +75,15 @@ void expire_backups(const struct server *server)
 
     for (int i = 0; i < count; i++) {
         const char *name = entries[i]->d_name;
-        if (strncmp(name, "backup-", strlen("backup-")) == 0 &&
-            random_id_is_valid(name + strlen("backup-")) && fstatat(state, name, &copy, 0) == 0 &&
-            time(NULL) - copy.st_mtime > COPY_LIFETIME_S)
+        bool is_draft = strcmp(name, DRAFT_NAME) == 0;
+        bool is_copy = strncmp(name, "backup-", strlen("backup-")) == 0 &&
+                       random_id_is_valid(name + strlen("backup-"));
+        if ((is_draft || is_copy) && fstatat(state, name, &copy, 0) == 0 &&
+            time(NULL) - copy.st_mtime > (is_draft ? DRAFT_LIFETIME_S : COPY_LIFETIME_S)) {
+            if (is_draft)
+                store_copy_abandon(server->store);
             unlinkat(state, name, 0);
+        }
         free(entries[i]);
     }
     if (count >= 0)

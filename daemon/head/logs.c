@@ -100,8 +100,12 @@ static int read_attempt(struct server *server, struct reading *reading, struct a
     reading->data.offsets =
         (struct numbers){arena_alloc(arena, (size_t)reading->rank_count, sizeof(int64_t)),
                          (size_t)reading->rank_count};
+    /* One reply has no room for all of a large job's ranks, and none that is followed may starve.
+     */
+    bool crowded = reading->asked->wait && reading->rank_count > REPLY_BYTES / LEAST_SHARE;
+    int64_t first = crowded ? random() : 0;
     for (int64_t i = 0; i < reading->rank_count; i++)
-        if (read_rank(server, reading, i, arena, err) < 0)
+        if (read_rank(server, reading, (first + i) % reading->rank_count, arena, err) < 0)
             return error_result(err);
     reading->data.complete = attempt->ended && !reading->data.more;
     return 0;

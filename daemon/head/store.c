@@ -44,7 +44,8 @@ struct statement {
 };
 
 struct store {
-    sqlite3 *db;
+    sqlite3 *db, *copy;
+    sqlite3_backup *copying;
     struct statement *statements;
     struct error failure; /* its code is 0 while all is well */
 };
@@ -223,6 +224,7 @@ void store_close(struct store *store)
         return;
     struct statement *statement = store->statements;
 
+    store_copy_abandon(store);
     HASH_CLEAR(hh, store->statements);
     for (struct statement *next; statement; statement = next) {
         next = statement->hh.next;
@@ -233,17 +235,42 @@ void store_close(struct store *store)
     free(store);
 }
 
-int store_copy(struct store *store, const char *path, struct error *err)
+void store_copy_abandon(struct store *store)
 {
-    char *sql = sqlite3_mprintf("VACUUM INTO %Q", path);
-    sqlite3 *user = store->db, *copy = NULL;
-    int result = 0;
+    sqlite3_backup_finish(store->copying);
+    sqlite3_close(store->copy);
+    store->copying = NULL;
+    store->copy = NULL;
+}
 
-    if (sqlite3_exec(user, sql, NULL, NULL, NULL) || sqlite3_open(path, &copy) ||
-        sqlite3_exec(user = copy, "UPDATE pool SET is_backup = 1", NULL, NULL, NULL))
-        result =
-            error_set(err, EIO, "cannot copy the store to '%s': %s", path, sqlite3_errmsg(user));
-    sqlite3_close(copy);
-    sqlite3_free(sql);
-    return result;
+static bool begin_copy(struct store *store, const char *path)
+{
+    unlink(path);
+    return sqlite3_open(path, &store->copy) == SQLITE_OK &&
+           sqlite3_exec(store->copy, "PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF", NULL,
+                        NULL, NULL) == SQLITE_OK &&
+           (store->copying = sqlite3_backup_init(store->copy, "main", store->db, "main"));
+}
+
+int store_copy_more(struct store *store, const char *path, struct error *err)
+{
+    enum {
+        PAGES_AT_ONCE = 1024
+    };
+    int code = store->copying || begin_copy(store, path)
+                   ? sqlite3_backup_step(store->copying, PAGES_AT_ONCE)
+                   : SQLITE_CANTOPEN;
+
+    if (code == SQLITE_OK)
+        return 0;
+    sqlite3_backup_finish(store->copying);
+    store->copying = NULL;
+    if (code == SQLITE_DONE)
+        code =
+            sqlite3_exec(store->copy, "UPDATE pool SET is_backup = 1; PRAGMA journal_mode = DELETE",
+                         NULL, NULL, NULL);
+    store_copy_abandon(store);
+    return code == SQLITE_OK ? 1
+                             : error_set(err, EIO, "cannot copy the store to '%s': %s", path,
+                                         sqlite3_errstr(code));
 }

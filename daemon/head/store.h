@@ -23,8 +23,10 @@ void store_close(struct store *store);
 int store_commit(struct store *store, struct error *err);
 int store_check(const struct store *store, struct error *err);
 void store_spoil(struct store *store, const struct error *err);
-/* Write a whole copy, marked as a backup, to a new file. Call it between transactions. */
-int store_copy(struct store *store, const char *path, struct error *err);
+/* Copy a little more of the store to `path`, between transactions. Gives 1 once the file is whole,
+ * marked as a backup, and has every commit so far. Until then each call must name the same path. */
+int store_copy_more(struct store *store, const char *path, struct error *err);
+void store_copy_abandon(struct store *store);
 
 struct sql_value {
     int type;

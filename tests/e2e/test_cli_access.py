@@ -97,6 +97,24 @@ def test_a_node_joins_runs_jobs_and_can_be_revoked(lab):
             agent.terminate()
 
 
+def test_backups_of_a_large_store_are_whole_though_jobs_arrive_meanwhile(pool):
+    pool.ctl("drain", "n1", "n2")
+    pool.submit("--set", "sweep.SEED=1..40000", "--", "true")
+    backups = {name: pool.start("backup", name) for name in ("one.db", "two.db")}
+    while any(backup.poll() is None for backup in backups.values()):
+        pool.submit("--", "true")
+    for name, backup in backups.items():
+        copy = pool.dir / name
+        assert backup.returncode == 0, backup.stderr.read()
+        assert copy.stat().st_size > 4 << 20, "one step copies it all"
+        assert copy.read_bytes()[18] == 1, "it expects a write-ahead log"
+        with closing(sqlite3.connect(copy)) as store:
+            assert store.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+            jobs, last = store.execute("SELECT count(*), max(id) FROM jobs").fetchone()
+            assert store.execute("SELECT next_job, is_backup FROM pool").fetchone() == (last + 1, 1)
+            assert jobs == last >= 40000
+
+
 def test_a_backup_is_a_whole_private_copy(pool):
     pool.run("--", "true")
     pool.ctl("backup", "copy.db")
