@@ -103,3 +103,14 @@ def test_a_port_in_use_stops_only_the_page(make_pool):
         pool.run("--", "true")
         assert "`http` in the cluster file" in pool.ctl("dashboard", status=125).stderr
     Visitor.logged_in(link(pool)).get("/")
+
+
+def test_a_change_of_admins_ends_every_login(make_pool):
+    pool = make_pool(simulated(nodes=1, admins=["nobody"]))
+    owner = Visitor.logged_in(link(pool))
+    owner.get("/api/pool")
+    pool.up(simulated(nodes=1))
+    renewed = Visitor.logged_in(link(pool))
+    assert renewed.address == owner.address
+    renewed.get("/api/pool")
+    owner.get("/api/pool", status=401)
