@@ -41,8 +41,8 @@ int serve_job(struct exchange *exchange, struct error *err)
         return error_result(err);
     shown.job_view.checkpoint_count = 0;
     shown.job_view.report = NULL;
-    cJSON *json = codec_to_json(&job_view_schema, &shown.job_view);
-    cJSON_AddItemToObject(json, "why", codec_to_json(&explanation_schema, &why.explanation));
+    cJSON *json = json_object_of(&job_view_schema, &shown.job_view);
+    cJSON_AddItemToObject(json, "why", json_text_of(&explanation_schema, &why.explanation));
     cJSON_AddBoolToObject(json, "readable", sees_private(&exchange->viewer, &shown.job_view));
     cJSON_AddNumberToObject(json, "now", (double)clock_wall_ms());
     return send_json(exchange, json);
@@ -65,7 +65,7 @@ int serve_sweep(struct exchange *exchange, struct error *err)
         page->jobs[i].worker_count = 0;
         page->jobs[i].report = page->jobs[i].cause.output = NULL;
     }
-    cJSON *json = codec_to_json(&job_page_schema, page);
+    cJSON *json = json_object_of(&job_page_schema, page);
     cJSON_AddBoolToObject(json, "readable", sees_private(&exchange->viewer, page->jobs));
     cJSON_AddNumberToObject(json, "page_size", SWEEP_JOBS_IN_PAGE);
     return send_json(exchange, json);

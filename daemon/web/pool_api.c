@@ -22,7 +22,7 @@ static cJSON *node_json(struct node_view node, struct arena *arena)
     }
     node.address = node.version = NULL;
     node.pid = 0;
-    return codec_to_json(&node_view_schema, &node);
+    return json_text_of(&node_view_schema, &node);
 }
 
 static void add_holders(cJSON *array, const struct job_page *page)
@@ -32,7 +32,7 @@ static void add_holders(cJSON *array, const struct job_page *page)
             .id = job->id, .name = job->name, .user = job->user, .idle_gpus = job->idle_gpus};
 
         if (job->worker_count && job->gpus)
-            cJSON_AddItemToArray(array, codec_to_json(&job_view_schema, &holder));
+            cJSON_AddItemToArray(array, json_text_of(&job_view_schema, &holder));
     }
 }
 
@@ -47,7 +47,7 @@ int serve_pool(struct exchange *exchange, struct error *err)
         return error_result(err);
     struct pool_view pool = snapshot->pool;
     pool.user = exchange->logged_in ? exchange->viewer.user : NULL;
-    cJSON *json = codec_to_json(&pool_view_schema, &pool);
+    cJSON *json = json_object_of(&pool_view_schema, &pool);
     cJSON_AddBoolToObject(json, "admin", exchange->viewer.admin);
     cJSON_AddNumberToObject(json, "taken", (double)snapshot->taken);
     if (known >= 0 && known != snapshot->taken) {
@@ -90,7 +90,7 @@ static int add_list(struct exchange *exchange, cJSON *json, const char *name,
         row.worker_count = 0;
         row.cause.output = row.run_dir = row.checkpoint = NULL;
         if (++count <= wanted && count <= MOST_ROWS)
-            cJSON_AddItemToArray(rows, codec_to_json(&job_view_schema, &row));
+            cJSON_AddItemToArray(rows, json_text_of(&job_view_schema, &row));
     }
     cJSON_AddNumberToObject(list, "count", (double)count);
     return 0;
@@ -125,5 +125,5 @@ int serve_usage(struct exchange *exchange, struct error *err)
         request.usage.since = now - (days - 1) * DAY_MS;
     if (ask(exchange, request, &reply, err) < 0)
         return error_result(err);
-    return send_json(exchange, codec_to_json(&usage_table_schema, &reply.usage_table));
+    return send_json(exchange, json_text_of(&usage_table_schema, &reply.usage_table));
 }

@@ -79,6 +79,9 @@ const char *argument_text(const struct exchange *exchange, const char *name);
 int argument_number(const struct exchange *exchange, const char *name, int64_t *value,
                     struct error *err);
 void add_header(struct exchange *exchange, const char *name, const char *value);
+/* A message's struct as finished JSON, or as an object that can take more members. */
+cJSON *json_text_of(const struct schema *schema, const void *value);
+cJSON *json_object_of(const struct schema *schema, const void *value);
 /* Deletes the value. */
 int send_json(struct exchange *exchange, cJSON *value);
 
