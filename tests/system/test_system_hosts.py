@@ -76,7 +76,9 @@ def test_three_machines_train_a_pytorch_ddp_job(pool):
 
 def test_the_control_port_shows_no_command_environment_or_output(pool, tmp_path):
     capture = tmp_path / "capture"
-    command = ["tcpdump", "-i", pool.head.port, "-U", "--immediate-mode", "-w-", "port 7400"]
+    command = pool.head.command(
+        "tcpdump", "-i", "ens6", "-U", "--immediate-mode", "-w-", "port 7400"
+    )
     with (
         open(capture, "wb") as packets,
         subprocess.Popen(command, stdout=packets, stderr=subprocess.PIPE, text=True) as tcpdump,
