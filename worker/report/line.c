@@ -92,8 +92,11 @@ int metrics_from_json(const char *json, struct buffer *metrics, struct error *er
         return too_large(length, err);
     text_append_utf8(metrics, json, length);
     /* Read it alone, and also as deep as it will lie in the line. */
-    buffer_printf(&wrapped, "{\"\":%s}", buffer_text(metrics));
-    bool valid = is_object(buffer_text(metrics)) && is_object(wrapped.data), quoted = false;
+    bool valid = is_object(buffer_text(metrics)), quoted = false;
+    if (valid && length >= CJSON_NESTING_LIMIT) {
+        buffer_printf(&wrapped, "{\"\":%s}", buffer_text(metrics));
+        valid = is_object(wrapped.data);
+    }
     for (size_t at = 0; valid && at < metrics->length; at++) {
         char *c = &metrics->data[at];
         if (*c == '\\')

@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from ctypes import POINTER, c_char_p, c_int, c_int64
+from json.encoder import encode_basestring
 from types import TracebackType
 from typing import Any
 
@@ -21,6 +22,7 @@ from ._progress import offer_stacks
 
 _NO_STEP = -1
 _MAX_DEPTH = 32
+_MAPPINGS = (dict, Mapping)  # the first is far quicker to check
 
 _begin = Function("traind_checkpoint_begin", c_int, c_char_p, POINTER(c_char_p))
 _finish = Function("traind_checkpoint_finish", c_int, c_int64, c_char_p)
@@ -46,7 +48,7 @@ def report(
     on disk when this returns, and the checkpoint counts once every rank has made the same call.
     """
     global _unfinished_part
-    if not isinstance(metrics, Mapping):
+    if not isinstance(metrics, _MAPPINGS):
         raise TypeError(
             f"metrics is a {type(metrics).__name__}; use a dict such as {{'loss': 0.5}}"
         )
@@ -58,8 +60,8 @@ def report(
             "it count; let this attempt fail, so that the next resumes from the last good one"
         )
     watch_this_worker()
-    values, part = _plain(metrics, "", 0), None
-    text = _encode(values).encode(errors="replace")
+    text = (_encode_numbers(metrics) or _encode(_plain(metrics, "", 0))).encode(errors="replace")
+    part = None
     if checkpoint is not None:
         _check(checkpoint)
         name = None if checkpoint_dir_name is None else os.fsencode(checkpoint_dir_name)
@@ -69,6 +71,7 @@ def report(
         _unfinished_part = None
     _finish(_NO_STEP if step is None else operator.index(step), text)
     if _recorded is not None:
+        values = _plain(metrics, "", 0)
         _recorded["reports"].append({"metrics": values})
         if part is not None:
             _recorded["checkpoints"].append({"path": part, "metrics": values})
@@ -90,6 +93,17 @@ def get_checkpoint() -> Checkpoint | None:
     """The last checkpoint that counted before this attempt began, if there is one."""
     _to_resume(directory := c_char_p())
     return None if directory.value is None else Checkpoint(os.fsdecode(directory.value))
+
+
+def _encode_numbers(metrics: Mapping[str, Any]) -> str | None:
+    """The usual report, of finite numbers alone, in a third of the time; otherwise None."""
+    members = ""
+    for name, value in metrics.items():
+        kind = type(value)
+        if type(name) is not str or not (kind is int or (kind is float and value - value == 0)):
+            return None
+        members += f",{encode_basestring(name)}:{value!r}"
+    return f"{{{members[1:]}}}"
 
 
 def _plain(value: Any, name: str, depth: int) -> Any:
