@@ -32,12 +32,6 @@ cJSON *codec_integer(int64_t value)
     return cJSON_CreateRaw(digits);
 }
 
-cJSON *codec_to_json(const struct schema *schema, const void *value)
-{
-    CLEANUP(free_pointer) char *text = codec_print(schema, value);
-    return cJSON_Parse(text);
-}
-
 static int integer_from_json(const cJSON *json, int64_t *value, struct error *err)
 {
     if (!cJSON_IsNumber(json) || !(json->valuedouble <= LARGEST_INTEGER) ||

@@ -65,9 +65,6 @@ void codec_append(struct buffer *out, const struct schema *schema, const void *v
 int codec_from_json(const struct schema *schema, const struct cJSON *json, struct arena *arena,
                     void *value, struct error *err);
 
-/* A tree to add to. Its numbers are doubles. */
-struct cJSON *codec_to_json(const struct schema *schema, const void *value);
-
 /* To text, which the caller frees; and from it. */
 char *codec_print(const struct schema *schema, const void *value);
 int codec_parse(const struct schema *schema, const char *text, size_t length, struct arena *arena,
