@@ -58,6 +58,7 @@ struct driver {
     const char *node_name;
     int ready_fd;
     int shim_program;
+    int forker; /* its socket; -1 before the first shim */
     int exit_status;
 
     struct agent_core *core;
@@ -99,10 +100,10 @@ void relay_answer(struct driver *driver, const struct message *message);
 
 /* errand.c */
 
-/* Start `traind-shim VERB`. `fds` become its descriptors from 1 on; -1 is /dev/null. Gives its pid,
- * or -errno. */
-pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *request,
-                 const int *fds, size_t fd_count, struct error *err);
+/* In forker.c: start a shim for a verb. `fds` become its descriptors from 1 on; -1 is /dev/null.
+ * Gives its pid, or -errno. */
+pid_t shim_spawn(struct driver *driver, const char *verb, struct buffer *request, const int *fds,
+                 size_t fd_count, struct error *err);
 void request_add_user(struct buffer *request, const struct prepare *prepare);
 /* Called as the answer grows, and last with `ended`, perhaps before errand_start has returned. An
  * errand that did not finish has FACT_ERROR. */

@@ -1,4 +1,4 @@
-/* errand.c - start traind-shim, and collect the answer to an errand without waiting for it. */
+/* errand.c - give traind-shim an errand, and collect the answer without waiting for it. */
 #include "daemon/agent/driver.h"
 
 #include "common/cleanup.h"
@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 struct errand {
@@ -26,43 +25,6 @@ void request_add_user(struct buffer *request, const struct prepare *prepare)
     facts_add(request, FACT_USER, prepare->user);
     if (prepare->spec.umask.given)
         facts_add_number(request, FACT_UMASK, prepare->spec.umask.value);
-}
-
-pid_t shim_spawn(struct driver *driver, const char *verb, const struct buffer *request,
-                 const int *fds, size_t fd_count, struct error *err)
-{
-    enum {
-        TARGETS = SHIM_LEASES_FD + 1
-    };
-    CLEANUP(close_fd) int input = facts_file(request);
-    CLEANUP(posix_spawn_file_actions_destroy) posix_spawn_file_actions_t actions;
-    CLEANUP(posix_spawnattr_destroy) posix_spawnattr_t attributes;
-    int copies[TARGETS], code = input < 0 ? -input : 0;
-    pid_t pid = 0;
-
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    /* Through copies, so that no target is another's source. */
-    for (int target = 0; target < TARGETS; target++) {
-        int source = !target ? input : (size_t)target <= fd_count ? fds[target - 1] : -1;
-        copies[target] = source < 0 ? -1 : fcntl(source, F_DUPFD_CLOEXEC, TARGETS);
-        if (source < 0)
-            posix_spawn_file_actions_addopen(&actions, target, "/dev/null", O_RDWR, 0);
-        else if (copies[target] < 0)
-            code = errno;
-        else
-            posix_spawn_file_actions_adddup2(&actions, copies[target], target);
-    }
-    CLEANUP(close_fd) int shim = fcntl(driver->shim_program, F_DUPFD_CLOEXEC, TARGETS);
-    CLEANUP(free_pointer) char *program = xasprintf("/proc/self/fd/%d", shim);
-    if (!code)
-        code = shim < 0 ? errno
-                        : posix_spawn(&pid, program, &actions, &attributes,
-                                      (char *[]){SHIM_NAME, (char *)verb, NULL}, (char *[]){NULL});
-    for (int target = 0; target < TARGETS; target++)
-        close_fd(&copies[target]);
-    return code ? error_sys(err, code, "cannot start " SHIM_NAME) : pid;
 }
 
 static void errand_free(struct errand *errand)
@@ -130,8 +92,10 @@ void errand_cancel(struct errand **handle)
     if (!*handle)
         return;
     /* The loop reaps all children, after which the pid could be another's. */
-    if (waitpid((*handle)->pid, NULL, WNOHANG) == 0)
+    if (waitpid((*handle)->pid, NULL, WNOHANG) == 0) {
+        kill((*handle)->pid, SIGKILL); /* it may not lead its group yet */
         kill(-(*handle)->pid, SIGKILL);
+    }
     errand_free(*handle);
     *handle = NULL;
 }

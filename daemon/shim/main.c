@@ -31,25 +31,37 @@ static int answer_errand(errand *run, const struct buffer *request)
     return file_write_all(STDOUT_FILENO, answer.data, answer.length) < 0;
 }
 
-int main(int argc, char **argv)
+static int serve_request(char *shown)
 {
     CLEANUP(buffer_free) struct buffer request = {0};
+    const char *verb =
+        facts_read(&request, STDIN_FILENO) == 0 ? facts_text(&request, FACT_VERB) : NULL;
+
+    if (!verb)
+        return EXIT_FAILURE;
+    stpncpy(shown, verb, strlen(shown));
+    if (strcmp(verb, "run") == 0)
+        return supervise(&request);
+    if (strcmp(verb, "warm") == 0)
+        return warm_host(&request);
+    for (size_t i = 0; i < COUNT_OF(errands); i++)
+        if (strcmp(verb, errands[i].verb) == 0)
+            return answer_errand(errands[i].run, &request);
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
     const char *verb = argc > 1 ? argv[1] : "";
 
     /* The agent starts it through a descriptor, whose number would otherwise be its name. */
     prctl(PR_SET_NAME, SHIM_NAME);
     if (strcmp(verb, "--version") == 0)
         return puts(SHIM_NAME " " TRAIND_VERSION) < 0;
-    if (strcmp(verb, "run") == 0 && facts_read(&request, STDIN_FILENO) == 0 && request.length)
-        return supervise(&request);
-    if (strcmp(verb, "warm") == 0 && facts_read(&request, STDIN_FILENO) == 0 && request.length)
-        return warm_host(&request);
+    if (strcmp(verb, SHIM_FORKER) == 0)
+        return forker_serve() ? serve_request(argv[1]) : EXIT_SUCCESS;
     if (strcmp(verb, "keep") == 0 && argc == 3)
         return warm_keep((pid_t)strtol(argv[2], NULL, 10));
-    for (size_t i = 0; i < COUNT_OF(errands); i++)
-        if (strcmp(verb, errands[i].verb) == 0 && facts_read(&request, STDIN_FILENO) == 0 &&
-            request.length)
-            return answer_errand(errands[i].run, &request);
     fputs(SHIM_NAME " is the parent of one worker. Only `traind agent` starts it.\n", stderr);
     return strcmp(verb, "--help") == 0 ? 0 : 2;
 }

@@ -92,3 +92,6 @@ int supervise(const struct buffer *request);
 
 typedef int errand(const struct buffer *request, struct buffer *answer, struct error *err);
 errand errand_prepare, errand_look, errand_remove, errand_sweep;
+
+/* forker.c: returns true in each new shim, and false once the agent is gone. */
+bool forker_serve(void);

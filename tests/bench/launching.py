@@ -1,6 +1,7 @@
 """Two ranks that do nothing, from the command to its exit; and the daemons' memory after that."""
 
 import _harness
+import psutil
 from _contenders import Traind, slurm, torchrun
 from _figures import Figure
 from _harness import memory, run, take_turns, timed, wait_until
@@ -11,10 +12,16 @@ NOTHING = ["-n", 2, "--", "true"]
 def shim_memory(pool):
     job = pool.ctl("submit", "-n", 2, "--", "sleep", 600).strip()
     wait_until(lambda: pool.json("show", job)["state"] == "running", "two workers")
-    shims = run("pgrep", "-x", "traind-shim").split()
+    shims = run("pgrep", "-f", "^traind-shim run").split()
     private = [memory(pid, "Private_Clean", "Private_Dirty") for pid in shims]
     pool.ctl("cancel", job)
     return private
+
+
+def with_helpers(daemons):
+    """slurmctld keeps one process beside it, and so does traind's agent."""
+    processes = [psutil.Process(daemon.pid) for daemon in daemons]
+    return [each.pid for process in processes for each in (process, *process.children())]
 
 
 def measure():
@@ -36,7 +43,7 @@ def measure():
 
         for kind in ("Pss", "Rss"):
             ours, theirs = (
-                [sum(memory(daemon.pid, kind) for daemon in daemons)]
+                [sum(memory(pid, kind) for pid in with_helpers(daemons))]
                 for daemons in ([pool.process, pool.agent], slurm_daemons)
             )
             work = f"Idle memory of head and agent, {kind.upper()}"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 from pool import BUILD, is_alive, kill, simulated, wait_until
 from workers import job, parent_of, spooled, until_file
@@ -127,3 +128,18 @@ def test_a_second_agent_on_one_state_directory_is_refused(pool):
     command += ["--head", pool.home / "head/socket"]
     second = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert second.returncode == 1 and f"another agent (pid {agent_pid(pool)})" in second.stderr
+
+
+def test_a_killed_forker_is_replaced_and_harms_no_worker(pool):
+    number = pool.submit(yaml=job(until_file("go")))
+    pool.wait_running(number)
+    (forker,) = (
+        child.pid
+        for child in psutil.Process(agent_pid(pool)).children()
+        if child.cmdline()[:2] == ["traind-shim", "fork   "]
+    )
+    kill(forker)
+
+    pool.run("--", "true")
+    pool.write("go", "")
+    assert pool.wait(number)["state"] == "succeeded" and pool.show(number)["attempts"] == 1
