@@ -272,8 +272,11 @@ static int run_top(struct invocation *call, struct error *err)
     bool interactive =
         !flag_value(call, "once") && isatty(STDIN_FILENO) && is_capable_terminal(STDOUT_FILENO);
 
-    if (interactive)
+    if (interactive) {
         setvbuf(stdout, NULL, _IOFBF, 0);
+        /* It would not follow the window. */
+        unsetenv("COLUMNS");
+    }
     if (pool_open(call, POOL_CONFIGURED, err) < 0)
         return error_result(err);
     struct top top = {.pool = call->pool};

@@ -14,6 +14,7 @@ TRAINCTL = BUILD / "bin" / "trainctl"
 PATIENCE = int(os.environ.get("TRAIND_TEST_PATIENCE", "60"))
 # Daemons inherit it and jobs are given it, so it finds every process of one test.
 MARK = "POOL_TEST_MARK"
+NOT_INHERITED = ("TRAIND_HEAD", "COLUMNS", "LINES")
 
 
 def simulated(nodes=2, gpus=4, model="H100", **keys):
@@ -64,7 +65,7 @@ class Pool:
         for directory in (self.dir, self.root / "user", self.root / "tmp"):
             directory.mkdir(parents=True, exist_ok=True)
         self.env = {
-            **{name: value for name, value in os.environ.items() if name != "TRAIND_HEAD"},
+            **{name: value for name, value in os.environ.items() if name not in NOT_INHERITED},
             "PATH": f"{BUILD / 'bin'}:{os.environ['PATH']}",
             "HOME": str(self.root / "user"),
             "TMPDIR": str(self.root / "tmp"),

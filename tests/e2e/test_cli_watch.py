@@ -37,6 +37,7 @@ def test_top_follows_the_pool_and_gives_the_screen_back(pool, tmux):
 def test_top_scrolls_a_long_queue_and_follows_a_resize(pool, tmux):
     pool.ctl("drain", "n1", "n2")
     pool.submit("--set", "sweep.SEED=1..1500", "--", "true")
+    pool.env["COLUMNS"] = "80"
     window = tmux(pool, "top")
     window.shows("jobs 1-15 of 1500")
     window("send-keys", "Down", "Space")
