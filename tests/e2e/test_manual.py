@@ -127,7 +127,7 @@ def test_each_verb_and_flag_in_the_prose_exists():
     assert len(quoted) > 20
     for verb, rest in quoted:
         text = subprocess.check_output([TRAINCTL, verb, "--help"], text=True)
-        for flag in re.findall(r"--[a-z][\w-]*", rest.partition(" -- ")[0]):
+        for flag in re.findall(r"--[a-z][\w-]*", re.split(r" -- |\.py ", rest)[0]):
             assert flag in text, f"trainctl {verb} has no {flag}"
 
 

@@ -146,7 +146,7 @@ void violation(const char *format, ...)
 /* Printing is not safe here, but the program is lost anyway. */
 static void on_signal(int number)
 {
-    violation("%s", strsignal(number)); /* NOLINT(bugprone-signal-handler) */
+    violation("%s", strsignal(number));
 }
 
 #ifdef __SANITIZE_ADDRESS__
@@ -158,12 +158,14 @@ static void on_sanitizer_report(void)
 
 void engine_catch_crashes(void)
 {
-    signal(SIGVTALRM, on_signal);
-    signal(SIGABRT, on_signal);
+    const struct sigaction report = {.sa_handler = on_signal};
+
+    sigaction(SIGVTALRM, &report, NULL);
+    sigaction(SIGABRT, &report, NULL);
 #ifdef __SANITIZE_ADDRESS__
     __sanitizer_set_death_callback(on_sanitizer_report);
 #else
-    signal(SIGSEGV, on_signal);
-    signal(SIGFPE, on_signal);
+    sigaction(SIGSEGV, &report, NULL);
+    sigaction(SIGFPE, &report, NULL);
 #endif
 }

@@ -228,7 +228,7 @@ void attempt_take_report(struct head *head, struct attempt *attempt, const struc
             attempt_changed(head, attempt);
         }
     }
-    for (size_t i = 0; i < attempt->open_count; i++)
+    for (size_t i = 0; attempt->open && i < attempt->open_count; i++)
         if (worker->round < attempt->open[i].round && attempt->open[i].round <= report->round)
             attempt->open[i].ranks_behind--;
     worker->round = greater(worker->round, report->round);

@@ -136,7 +136,8 @@ static void greedy_search_finds_the_best_of_a_large_pcie_tree(void **state)
     uint64_t seed = 1;
 
     for (int round = 0; round < 12; round++) {
-        uint64_t free = 0xffff & ~(draw(&seed, 1 << 16) & draw(&seed, 1 << 16));
+        uint64_t half = draw(&seed, 1 << 16);
+        uint64_t free = 0xffff & ~(half & draw(&seed, 1 << 16));
         leave_free(pool, node, free);
         check_every_size(pool, pcie_tree, free, 5);
     }
