@@ -40,7 +40,6 @@ struct spooled_attempt {
     int leases;
     struct agent_outcome outcome;
     struct errand *errand;
-    bool large; /* removing its spool could take a while */
     struct spooled_worker *workers;
 };
 

@@ -15,10 +15,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-enum {
-    LARGE_SPOOL_BYTES = 8 * 1024 * 1024
-};
-
 /* Room for the longest report, and its newline. */
 static char block[REPORT_LINE_LIMIT + 1];
 
@@ -77,8 +73,6 @@ void worker_fetch(struct spooled_worker *worker, enum stream stream, int64_t off
     else
         read_reports(worker, &event);
     event.bytes = arena_strndup(&driver->effects.arena, block, event.length);
-    if (offset > LARGE_SPOOL_BYTES)
-        worker->attempt->large = true;
     driver_tell(driver, event);
 }
 

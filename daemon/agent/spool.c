@@ -18,6 +18,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <utlist.h>
@@ -236,26 +237,39 @@ void spool_vacate(struct spooled_attempt *attempt)
     cgroup_remove(attempt);
 }
 
-static void remove_directory(struct driver *driver, const char *path, bool large)
+static void remove_directory(const char *path)
 {
-    CLEANUP(free_pointer) char *record = xasprintf("%s/" RECORD_FILE, path);
-    struct buffer request = {0};
     struct error err;
 
-    unlink(record);
-    if (large) {
-        facts_add(&request, FACT_PATH, path);
-        errand_start(driver, "remove", &request, NULL, NULL, NULL);
-    } else if (directory_remove(path, &err) < 0) {
+    if (directory_remove(path, &err) < 0)
         log_warning("%s", err.message);
-    }
+}
+
+static void *remove_and_free(void *path)
+{
+    remove_directory(path);
+    free(path);
+    return NULL;
+}
+
+static void remove_record(const char *directory)
+{
+    CLEANUP(free_pointer) char *record = xasprintf("%s/" RECORD_FILE, directory);
+    unlink(record);
 }
 
 void spool_discard(struct spooled_attempt *attempt)
 {
     struct driver *driver = attempt->driver;
+    char *path = xstrdup(attempt->directory);
+    pthread_t remover;
 
-    remove_directory(driver, attempt->directory, attempt->large);
+    remove_record(path);
+    /* Freeing blocks can wait for the disk, and the next job should not. */
+    if (pthread_create(&remover, NULL, remove_and_free, path) == 0)
+        pthread_detach(remover);
+    else
+        remove_and_free(path);
     DL_DELETE(driver->attempts, attempt);
     arena_free(&attempt->arena);
     free(attempt);
@@ -296,7 +310,7 @@ static struct strings list_directory(const char *path, struct arena *arena)
     return paths;
 }
 
-static void leave_or_remove(struct driver *driver, const char *directory, const struct error *why)
+static void leave_or_remove(const char *directory, const struct error *why)
 {
     CLEANUP(arena_free) struct arena arena = {0};
     struct strings workers = list_directory(directory, &arena);
@@ -307,7 +321,8 @@ static void leave_or_remove(struct driver *driver, const char *directory, const 
                         why->message);
             return;
         }
-    remove_directory(driver, directory, false);
+    remove_record(directory);
+    remove_directory(directory);
 }
 
 static void adopt(struct driver *driver, const char *directory)
@@ -318,7 +333,7 @@ static void adopt(struct driver *driver, const char *directory)
     struct error err;
 
     if (read_record(directory, &arena, file, &err) < 0) {
-        leave_or_remove(driver, directory, &err);
+        leave_or_remove(directory, &err);
         return;
     }
     /* The core keeps the arena, and so this record, until it discards the attempt. */
@@ -327,7 +342,6 @@ static void adopt(struct driver *driver, const char *directory)
     struct spooled_attempt *attempt = add_attempt(driver, record);
     log_info("adopting job %" PRId64 ", attempt %" PRId64, record->prepare.id.job,
              record->prepare.id.attempt);
-    attempt->large = true;
     lease_gpus(attempt, &err);
     if (record->prepare.node_rank == 0) {
         lease_port(attempt->leases, record->start.master_port);

@@ -155,7 +155,7 @@ int errand_look(const struct buffer *request, struct buffer *answer, struct erro
 int errand_remove(const struct buffer *request, struct buffer *answer, struct error *err)
 {
     (void)answer;
-    if (facts_text(request, FACT_USER) && become_requester(request, err) < 0)
+    if (become_requester(request, err) < 0)
         return error_result(err);
     return directory_remove(facts_text(request, FACT_PATH), err);
 }
