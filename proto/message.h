@@ -141,6 +141,8 @@ struct message {
     /* Raw bytes, which travel as a frame of their own. */
     const char *payload;
     size_t payload_length;
+    /* To send with a PREPARE, in place of its spec's env, where it arrives. See transport.h. */
+    struct packed_env *packed_env;
 };
 
 const char *message_type_name(enum message_type type);

@@ -57,6 +57,11 @@ struct sender {
     const char *address;  /* if not */
 };
 
+/* An environment as one frame, which all messages that carry it share: a job on 1,000 nodes is
+ * then neither encoded nor queued 1,000 times. It may be freed as soon as they are sent. */
+struct packed_env *env_pack(struct strings env);
+void packed_env_free(struct packed_env *packed);
+
 /* `to` is NULL on a channel that connects. -EHOSTUNREACH if that connection is gone. */
 int channel_send(struct channel *channel, const struct route *to, const struct message *message,
                  struct error *err);

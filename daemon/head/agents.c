@@ -69,26 +69,62 @@ void agents_send_exit(struct server *server)
         send_to(server, &link->peer, &(struct message){.type = MSG_EXIT});
 }
 
-void send_order(struct server *server, struct order *order)
-{
-    CLEANUP(arena_free) struct arena arena = {0};
-    struct prepare *prepare = &order->message.prepare;
+/* What the PREPAREs of one attempt have in common. */
+struct common_part {
+    struct attempt_id id;
+    struct job_spec spec;
+    struct packed_env *env;
     struct key_pair key;
+    struct arena arena;
+};
+
+static void common_part_free(struct common_part *common)
+{
+    packed_env_free(common->env);
+    arena_free(&common->arena);
+    *common = (struct common_part){0};
+}
+
+static int common_part_for(struct server *server, const struct order *order,
+                           struct common_part *common, struct error *err)
+{
+    const struct attempt_id *id = &order->message.prepare.id;
+
+    if (common->env && common->id.job == id->job && common->id.attempt == id->attempt)
+        return 0;
+    common_part_free(common);
+    if (job_spec_of(server, order->job, &common->arena, &common->spec, err) < 0)
+        return error_result(err);
+    common->id = *id;
+    common->env = env_pack(env_merge(server->cluster->spec.env, common->spec.env, &common->arena));
+    common->spec.env = (struct strings){0};
+    derive_key(server,
+               arena_printf(&common->arena, "attempt:%" PRId64 ":%s:%" PRId64, id->job, id->uid,
+                            id->attempt),
+               &common->key);
+    return 0;
+}
+
+void send_orders(struct server *server, const struct head_effects *effects)
+{
+    CLEANUP(common_part_free) struct common_part common = {0};
     struct error err;
 
-    if (order->message.type == MSG_PREPARE) {
-        if (job_spec_of(server, order->job, &arena, &prepare->spec, &err) < 0) {
-            log_error("%s", err.message);
-            return;
+    /* Finding a node unreachable can add orders, and move them. */
+    for (size_t i = 0; i < effects->order_count; i++) {
+        struct order order = effects->orders[i];
+
+        if (order.message.type == MSG_PREPARE) {
+            if (common_part_for(server, &order, &common, &err) < 0) {
+                log_error("%s", err.message);
+                continue;
+            }
+            order.message.prepare.spec = common.spec;
+            order.message.prepare.attempt_key = common.key.secret_key;
+            order.message.packed_env = common.env;
         }
-        prepare->spec.env = env_merge(server->cluster->spec.env, prepare->spec.env, &arena);
-        derive_key(server,
-                   arena_printf(&arena, "attempt:%" PRId64 ":%s:%" PRId64, prepare->id.job,
-                                prepare->id.uid, prepare->id.attempt),
-                   &key);
-        prepare->attempt_key = key.secret_key;
+        send_to_agent(server, order.node, &order.message);
     }
-    send_to_agent(server, order->node, &order->message);
 }
 
 /* Two agents under one name would each have the other's workers given up for lost. */

@@ -63,7 +63,9 @@ void pass_last_lines(struct server *server, const char *node, const struct attem
 {
     const struct attempt *attempt = head_attempt(server->head, &status->id);
 
-    for (size_t i = 0; attempt && status->phase == PHASE_ENDED && i < status->worker_count; i++) {
+    if (!attempt || attempt->ending == ENDING_CANCELLED || status->phase != PHASE_ENDED)
+        return;
+    for (size_t i = 0; i < status->worker_count; i++) {
         CLEANUP(arena_free) struct arena arena = {0};
         struct last_lines lines = {.id = status->id, .rank = status->workers[i].rank};
 

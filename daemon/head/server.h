@@ -129,7 +129,7 @@ handler handle_hello, handle_agent_news;
 const char *agent_at(const struct server *server, const struct peer *peer);
 /* Fails, and tells the core, if its connection is gone. */
 int send_to_agent(struct server *server, const char *node, const struct message *message);
-void send_order(struct server *server, struct order *order);
+void send_orders(struct server *server, const struct head_effects *effects);
 void agent_forget(struct server *server, const char *node);
 void agents_forget_all(struct server *server);
 void agents_send_exit(struct server *server);

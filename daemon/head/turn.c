@@ -174,8 +174,7 @@ bool server_flush(struct server *server)
     }
     for (size_t i = 0; i < effects->checkpoint_count; i++)
         send_removals(server, effects->checkpoints[i].node);
-    for (size_t i = 0; i < effects->order_count; i++)
-        send_order(server, &effects->orders[i]);
+    send_orders(server, effects);
     release_replies(server, NULL);
     for (size_t i = 0; i < effects->event_count; i++)
         record_event(server, &effects->events[i]);
