@@ -5,7 +5,7 @@ import html
 import _figures
 from _harness import RESULTS
 
-HEADINGS = ["Work", "traind", "Against", "Ratio", "Target", ""]
+HEADINGS = ["Work", "traind", "Against", "Ratio", "Target", "Verdict"]
 WIDTH, NAME_END, LONGEST_BAR = 720, 120, 400
 TITLE_HEIGHT, BAR_PITCH, BAR_HEIGHT = 40, 22, 16
 OURS, THEIRS, INK, PALE_INK = "#1769aa", "#b4b9c0", "#1f2328", "#59636e"
