@@ -29,11 +29,24 @@ static struct short_text gpu_label(size_t gpu)
     return label;
 }
 
+/* The label must end its cell: a prompt that was pasted too may name a host gpu01. */
+static const char *find_column(const char *header, size_t gpu)
+{
+    struct short_text label = gpu_label(gpu);
+
+    while ((header = strcasestr(header, label.text))) {
+        header += strlen(label.text);
+        if (*header == '\033' || strchr(SEPARATORS, *header))
+            break;
+    }
+    return header;
+}
+
 static size_t count_columns(const char *header)
 {
     size_t count = 0;
 
-    while (count <= MAX_GPUS_IN_NODE && (header = strcasestr(header, gpu_label(count).text)))
+    while (count <= MAX_GPUS_IN_NODE && (header = find_column(header, count)))
         count++;
     return count;
 }
@@ -104,7 +117,7 @@ static int parse_matrix(char *text, struct arena *arena, struct numbers *links, 
             return error_result(err);
     }
     if (!gpus)
-        return error_set(err, EINVAL, "no header with GPU0 was found in UTF-8 text");
+        return error_set(err, EINVAL, "no header with GPU0 was found");
     return row == gpus ? 0 : error_set(err, EINVAL, "the row of GPU%zu is missing", row);
 }
 
@@ -120,6 +133,10 @@ static int read_topology(struct reader *reader, const struct key *key, const str
         return error_result(err);
     if (file_read(path, MAX_TOPOLOGY_BYTES, &text, err) < 0)
         return error_context(err, "%s: %s", place_text(value->place).text, reader->path);
+    if (strlen(buffer_text(&text)) != text.length)
+        return error_at(err, value->place,
+                        "%s: %s holds a NUL byte, as UTF-16 text does; save it as UTF-8",
+                        reader->path, excerpt(value->text).text);
     buffer_append(&text, "", 1);
     if (parse_matrix(text.data, reader->arena, field, &line, err) < 0)
         return error_at(err, value->place,

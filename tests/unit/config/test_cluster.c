@@ -1,4 +1,5 @@
 #include "common/address.h"
+#include "common/file.h"
 #include "tests/unit/config/fixture.h"
 
 #include <limits.h>
@@ -46,6 +47,23 @@ static void topology_gives_links_and_gpus(void **state)
     assert_int_equal(good_cluster(text).nodes[1].simulate.links.items[1], LINK_NVLINK);
     save("t", "GPU0 GPU1\nGPU0 X NV1\n");
     assert_contains(cluster_error(text), "row of GPU1 is missing");
+}
+
+static void topology_may_follow_a_prompt_that_names_a_gpu_host(void **state)
+{
+    (void)state;
+    save("t", "user1@gpu01:~$ nvidia-smi topo -m\n\tGPU0\tGPU1\033[0m\nGPU0 X NV1\nGPU1 NV1 X\n");
+    assert_int_equal(
+        good_cluster("nodes: [{name: a, simulate: {topology: t}}]").nodes->simulate.gpus, 2);
+}
+
+static void topology_with_a_nul_byte_is_refused_for_that(void **state)
+{
+    (void)state;
+    const char text[] = "GPU0 GPU1\nGPU0 X NV1\n\0GPU1 NV1 X\n";
+
+    assert_int_equal(file_replace("t", text, sizeof text - 1, 0600, &err), 0);
+    assert_contains(cluster_error("nodes: [{name: a, simulate: {topology: t}}]"), "t holds a NUL");
 }
 
 static void listen_takes_a_host_and_a_port(void **state)
@@ -137,6 +155,8 @@ int main(void)
         cmocka_unit_test(empty_file_gives_the_defaults),
         cmocka_unit_test(node_names_expand_and_are_unique_and_safe),
         cmocka_unit_test(topology_gives_links_and_gpus),
+        cmocka_unit_test(topology_may_follow_a_prompt_that_names_a_gpu_host),
+        cmocka_unit_test(topology_with_a_nul_byte_is_refused_for_that),
         cmocka_unit_test(listen_takes_a_host_and_a_port),
         cmocka_unit_test(advertise_names_a_machine),
         cmocka_unit_test(nodes_have_labels_and_an_address),
