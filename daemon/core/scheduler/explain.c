@@ -202,7 +202,7 @@ void scheduler_foresee(struct scheduler *scheduler, const struct demand *demand,
     struct demand newest = *demand;
 
     scheduler->now = now;
-    newest.id = INT64_MAX;
+    newest.id = FORESEEN_ID;
     struct scheduler_job *job = trial_begin(scheduler, &newest);
     enum prospect prospect = prospect_of(scheduler, job);
 

@@ -154,6 +154,18 @@ int64_t largest_fit(const struct scheduler *scheduler, const struct needs *needs
     return larger(least, all.per_node ? all.full_nodes * all.per_node : all.total);
 }
 
+bool reservation_is_in_way(const struct scheduler *scheduler, const struct needs *needs,
+                           const struct reservation *reservation)
+{
+    const struct view now = {0};
+
+    FOR_EACH_CANDIDATE (i, scheduler, needs, &now)
+        if (scheduler->nodes[i]->kept.serial == reservation->serial &&
+            capacity_of(scheduler, needs, &now, scheduler->nodes[i]))
+            return true;
+    return false;
+}
+
 bool room_gained(const struct scheduler *scheduler, const struct needs *needs, uint64_t since)
 {
     if (!since || scheduler->freed_count - since > FREED_NODES_KEPT)

@@ -61,6 +61,9 @@ bool tally_fits(const struct tally *tally);
 /* The most workers, up to `limit`, with which the job can run; 0 if it cannot. */
 int64_t largest_fit(const struct scheduler *scheduler, const struct needs *needs,
                     const struct view *view, int64_t limit);
+/* Whether any of the free room that could take a worker is on a node of this reservation. */
+bool reservation_is_in_way(const struct scheduler *scheduler, const struct needs *needs,
+                           const struct reservation *reservation);
 /* Whether a node that has gained room since `freed_count` was `since` could take a worker. */
 bool room_gained(const struct scheduler *scheduler, const struct needs *needs, uint64_t since);
 /* Whether it fits now, reservations aside. Remembers a no, so no grant may be lifted. */

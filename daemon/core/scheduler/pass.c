@@ -51,7 +51,8 @@ static void line_up(struct pass *pass)
  * become. It is the first of its lane, so the lane stays in order. */
 static void hold_back_for(struct pass *pass, const struct turn *turn, struct scheduler_job *job)
 {
-    turn->job->lane->behind = job->id;
+    if (!pass->trial || turn->job->id == FORESEEN_ID)
+        turn->job->lane->behind = job->id;
     pass->scheduler->held_back = true;
     if (!pass->trial && pass->scheduler->policy == POLICY_DEFAULT &&
         user_of(job) != user_of(turn->job))
@@ -230,7 +231,7 @@ static bool take_turn(struct pass *pass, struct turn *turn)
         return false;
     if (turn->has_room) {
         for (size_t i = 0; i < pass->reservations; i++)
-            if (scheduler->reservations[i].has_nodes)
+            if (reservation_is_in_way(scheduler, needs_of(job), &scheduler->reservations[i]))
                 hold_back_for(pass, turn, scheduler->reservations[i].job);
         shorter = shorter_than(pass, job);
     }

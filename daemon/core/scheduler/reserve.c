@@ -79,8 +79,7 @@ static void plan_one(struct scheduler *scheduler, size_t position)
     borrowers_mark(scheduler);
     add_obstacles(scheduler, job, scheduler->grants, &obstacles);
     add_obstacles(scheduler, job, scheduler->claims, &obstacles);
-    reservation->has_nodes = obstacles_lift(scheduler, &obstacles, needs, &view);
-    if (!reservation->has_nodes)
+    if (!obstacles_lift(scheduler, &obstacles, needs, &view))
         return;
 
     CLEANUP(free_pointer)

@@ -16,6 +16,8 @@
 #include <uthash.h>
 
 #define NEVER INT64_MAX
+/* The id of a job that is only asked about, and comes after all others. */
+#define FORESEEN_ID INT64_MAX
 #define MINUTE_MS INT64_C(60000)
 #define HOUR_MS (60 * MINUTE_MS)
 /* After waiting this long, a job's past service and its user's share no longer count against it. */
@@ -225,7 +227,6 @@ struct grant {
 
 struct reservation {
     struct scheduler_job *job;
-    bool has_nodes;
     int64_t until; /* a job that ends by then delays it no further */
     uint64_t serial;
 };

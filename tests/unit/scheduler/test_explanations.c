@@ -131,6 +131,39 @@ static void foresight_changes_nothing(void **state)
     assert_int_equal(soft->state, RUNNING);
 }
 
+static void dry_run_is_never_given_as_another_jobs_reason(void **state)
+{
+    struct pool *pool = *state;
+    struct wait_reason reason;
+
+    add_node(pool, 8);
+    SUBMIT(pool, ASK(5, 1));
+    SUBMIT(pool, ASK(8, 1));
+    struct job *small = SUBMIT(pool, ASK(1, 1));
+    scheduler_foresee(pool->scheduler, &(struct demand){ASK(8, 1), .user = "user2"}, 0,
+                      &pool->arena, &reason);
+    assert_contains(why(pool, small).summary, "kept for job 2,");
+    scheduler_foresee(pool->scheduler, &(struct demand){ASK(2, 1), .user = "user1"}, 0,
+                      &pool->arena, &reason);
+    assert_contains(reason.summary, "kept for job 2,");
+}
+
+static void reason_names_the_reservation_that_is_in_the_way(void **state)
+{
+    struct pool *pool = *state;
+    struct queue_spec queues[] = {{.name = "a", .nodes = LIST("n0")},
+                                  {.name = "b", .nodes = LIST("n1")}};
+
+    add_nodes(pool, 2, 8);
+    set_queues(pool, queues, COUNT_OF(queues));
+    SUBMIT(pool, ASK(5, 1), .queue = "a");
+    SUBMIT(pool, ASK(5, 1), .queue = "b");
+    SUBMIT(pool, ASK(8, 1), .queue = "a");
+    SUBMIT(pool, ASK(8, 1), .queue = "b");
+    assert_contains(why(pool, SUBMIT(pool, ASK(1, 1), .queue = "a")).summary, "kept for job 3,");
+    assert_contains(why(pool, SUBMIT(pool, ASK(1, 1), .queue = "b")).summary, "kept for job 4,");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -142,6 +175,8 @@ int main(void)
         POOL_TEST(advice_is_a_change_that_does_start_the_job),
         POOL_TEST(advice_keeps_the_jobs_size_where_it_can),
         POOL_TEST(foresight_changes_nothing),
+        POOL_TEST(dry_run_is_never_given_as_another_jobs_reason),
+        POOL_TEST(reason_names_the_reservation_that_is_in_the_way),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
