@@ -284,6 +284,55 @@ def test_sampler_that_differs_between_ranks_is_never_split_again():
         assert sorted(flat(shares)) == list(range(8))
 
 
+def test_sampler_that_is_not_split_keeps_the_difference_between_its_ranks_seeds():
+    def draws(generator_seed, rank=None, **options):
+        sampler = WeightedRandomSampler([1.0] * 1000, 20, generator=seeded(generator_seed))
+        if rank is not None:
+            sampler.rank = rank
+        return flat(
+            batches(prepare_data_loader(DataLoader(range(1000), 5, sampler=sampler), **options))
+        )
+
+    def work(rank):
+        return draws(rank, rank), draws(rank, add_dist_sampler=False, seed=3), draws(7, rank)
+
+    same = [first == second for first, second in zip(*on_ranks(2, work), strict=True)]
+    assert same == [False, False, True]
+
+
+def test_sampler_that_was_made_for_one_rank_gets_a_warning():
+    def work(rank):
+        loader = DataLoader(range(8), 2, sampler=DistributedSampler(range(8), 1, 0))
+        with pytest.warns(UserWarning, match="num_replicas=1.* each of the 2 ranks all"):
+            prepare_data_loader(loader)
+        assert len(prepare_data_loader(loader, add_dist_sampler=False)) == 4
+
+    on_ranks(2, work)
+
+
+def test_resuming_a_sampler_that_shuffles_in_place_gets_a_warning():
+    class InPlace(Sampler):
+        def __init__(self):
+            self.indices = list(range(40))
+
+        def __iter__(self):
+            random.shuffle(self.indices)
+            return iter(self.indices)
+
+    def work():
+        first, second = (
+            prepare_data_loader(DataLoader(range(40), 4, sampler=InPlace())) for _ in range(2)
+        )
+        batches(first)
+        taken = take(first, 5)
+        second.load_state_dict(first.state_dict())
+        with pytest.warns(UserWarning, match="InPlace gives epoch 1 another order"):
+            assert len(set(flat(taken + batches(second)))) < 40
+        assert sorted(flat(batches(second))) == list(range(40))
+
+    alone(work)
+
+
 def test_rank_that_prepares_alone_is_told_who_is_missing():
     def work(rank):
         _group.join_group()

@@ -188,11 +188,13 @@ class PreparedLoader(DataLoader[Any]):
             warnings.warn(
                 "a loader with in_order=False resumes inside an epoch only roughly", stacklevel=2
             )
-        return self._position.state(self._source.seed, self._source.identity())
+        source = self._source
+        return self._position.state(source.seed, source.identity()) | source.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass carry on from `state`, which any number of ranks may have saved."""
-        self._source.restore_seed(self._position.restore(state, self._source.identity()))
+        self._position.restore(state, self._source.identity())
+        self._source.restore(state)
         self._epochs_seen = self._epochs_of_parts()
 
     def _epochs_of_parts(self) -> list[Any]:
@@ -260,5 +262,4 @@ class _RankSampler(DistributedSampler[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         """This rank's indices in the next pass."""
-        for items, _ in self._sampled().plan(*self._prepared._position.next_start()):
-            yield from items
+        yield from self._sampled().indices(*self._prepared._position.next_start())

@@ -70,8 +70,7 @@ class Position:
             "identity": identity,
         }
 
-    def restore(self, state: Mapping[str, Any], identity: dict[str, Any]) -> int:
-        """Take the position in `state`, and return its seed."""
+    def restore(self, state: Mapping[str, Any], identity: dict[str, Any]) -> None:
         numbers = ("version", "epoch", "consumed", "seed")
         if not (
             isinstance(state, Mapping)
@@ -93,4 +92,3 @@ class Position:
         self._move_to(state["epoch"], state["consumed"])
         self._restored = True
         self._at_end = bool(state.get("after_last_batch"))
-        return int(state["seed"])

@@ -6,7 +6,9 @@ its class and every setting stay. Skipping to a position only skips indices.
 
 import collections
 import copy
-from collections.abc import Iterator
+import itertools
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,11 +25,13 @@ from .._composite import sampler_chain
 from .._data import shuffled_slice
 from .._library import TraindError
 from ._group import exchange
-from ._random import Reader, derive_seed, generators_of, global_generators, seeding
+from ._random import Reader, derive_seed, generators_of, global_generators, seed_of, seeding
 from ._split import Items, Split, Step
 from ._transfer import look_ahead
 
 Plan = Iterator[tuple[list[Any], Step]]
+
+_RANK_COUNTS = ("num_replicas", "world_size")
 
 
 def is_plain(sampler: Any) -> bool:
@@ -38,7 +42,20 @@ def is_plain(sampler: Any) -> bool:
 
 
 def _splits_itself(sampler: Any) -> bool:
-    return any(hasattr(sampler, name) for name in ("num_replicas", "world_size", "rank"))
+    return any(hasattr(sampler, name) for name in (*_RANK_COUNTS, "rank"))
+
+
+def _warn_if_made_for_one_rank(samplers: list[Any], world_size: int) -> None:
+    """A sampler that was built before the process group often takes itself for the only one."""
+    for sampler, name in itertools.product(samplers, _RANK_COUNTS):
+        if getattr(sampler, name, None) == 1:
+            warnings.warn(
+                f"{type(sampler).__name__} has {name}=1, so traind gives each of the {world_size} "
+                "ranks all of its samples; build it with the rank and world size of "
+                "get_context(), or pass add_dist_sampler=False if that is meant",
+                stacklevel=2,
+            )
+            return
 
 
 class _EachOnce:
@@ -98,6 +115,8 @@ class SampledSource:
                 self._sampler, self.groups_items, self._whole_batches = inner, True, False
 
         self._self_split = any(_splits_itself(each) for each in sampler_chain(loader))
+        if may_split and split.world_size > 1:
+            _warn_if_made_for_one_rank(sampler_chain(loader), split.world_size)
         self._shared = may_split and not self._self_split
         if type(self._sampler) is DistributedSampler:
             # Its own rank counts, not the job's: ranks that share a model may share data too.
@@ -108,7 +127,12 @@ class SampledSource:
             )
         self.split = split if self._shared else replace(split, rank=0, world_size=1)
         self._native = self._shared and is_plain(self._sampler)
-        if self._shared and split.world_size > 1 and not (self._native or self._self_split):
+        self._foreign = self._shared and not (self._native or self._self_split)
+        self._opening: str | None = None  # the digest of a foreign order's first items
+        generators = generators_of(sampler_chain(loader))
+        # Where traind does not split, the user's seeding may be what tells the ranks apart.
+        self._own_seeds = [] if self._shared else [seed_of(each) for each in generators]
+        if self._foreign and split.world_size > 1:
             self._compare_orders()
 
     def _compare_orders(self) -> None:
@@ -138,7 +162,9 @@ class SampledSource:
             return Reader(list(whole)[: self.total()], [])
         # Ranks that were told not to split would draw identical batches under one seed.
         rank = 0 if self._shared or self._self_split else self._rank
-        own = seeding(generators_of(sampler_chain(self._loader)), self.seed, epoch)
+        own = seeding(
+            generators_of(sampler_chain(self._loader)), self.seed, epoch, *self._own_seeds
+        )
         return Reader(self._sampler, seeding(global_generators(), self.seed, epoch, rank) + own)
 
     def total(self) -> int:
@@ -157,9 +183,13 @@ class SampledSource:
             identity["world_size"] = self._world_size
         return identity
 
-    def restore_seed(self, seed: int) -> None:
+    def state(self) -> dict[str, Any]:
+        return {"opening": self._opening}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._opening = state.get("opening")
         if self._shared:
-            self.seed = seed
+            self.seed = state["seed"]
 
     def stop_processes(self) -> None:
         self._persistent = None
@@ -167,8 +197,24 @@ class SampledSource:
     def steps(self) -> int:
         return self.split.steps(self.total())
 
-    def plan(self, epoch: int, start: int) -> Plan:
-        for (items, step), last in look_ahead(self.split.shares(self._order(epoch), start)):
+    def _check_opening(self, order: Reader, epoch: int, start: int) -> None:
+        """A sampler that shuffles a list of its own in place starts afresh in a new process."""
+        saved, self._opening = self._opening, order.digest()
+        if start and saved not in (None, self._opening):
+            warnings.warn(
+                f"{type(self._sampler).__name__} gives epoch {epoch} another order than when the "
+                "position was saved, so traind repeats some of that epoch's samples and misses "
+                "others; let its order follow from the epoch alone, as by shuffling a copy of "
+                "its list",
+                stacklevel=2,
+            )
+
+    def indices(self, epoch: int, start: int) -> Iterator[Any]:
+        for items, _ in self._plan(self._order(epoch), start):
+            yield from items
+
+    def _plan(self, order: Items, start: int) -> Plan:
+        for (items, step), last in look_ahead(self.split.shares(order, start)):
             padding = len(items[0]) if self._whole_batches and step.padding else step.padding
             yield items, Step(step.advance, padding, last)
 
@@ -186,7 +232,10 @@ class SampledSource:
     def batches(self, epoch: int, start: int) -> Iterator[tuple[Any, Step]]:
         loader, feed = self._torch_loader()
         steps: collections.deque[Step] = collections.deque()
-        feed.plan, feed.steps = self.plan(epoch, start), steps
+        order = self._order(epoch)
+        if self._foreign and isinstance(order, Reader):
+            self._check_opening(order, epoch, start)
+        feed.plan, feed.steps = self._plan(order, start), steps
         # torch seeds Python, numpy and itself in each loader process from this.
         seed = derive_seed(self.seed, epoch, start, self._rank)
         loader.generator = torch.Generator().manual_seed(seed)

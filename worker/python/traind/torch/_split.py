@@ -1,6 +1,6 @@
 """Split one sequence among ranks, step by step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -31,7 +31,10 @@ class Source(Protocol):
     def identity(self) -> dict[str, Any]:
         """What must be the same for a position to mean the same."""
 
-    def restore_seed(self, seed: int) -> None: ...
+    def state(self) -> dict[str, Any]:
+        """What it adds to a saved position."""
+
+    def restore(self, state: Mapping[str, Any]) -> None: ...
 
     def stop_processes(self) -> None:
         """End persistent loader processes."""

@@ -8,7 +8,7 @@ the same, traind splits: all read on, and each keeps its share. Where they diffe
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -149,9 +149,12 @@ class StreamSource:
             "batch_size": self._loader.batch_size,
         }
 
-    def restore_seed(self, seed: int) -> None:
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
         if self._stream.same_on_ranks:
-            self.seed = seed
+            self.seed = state["seed"]
 
     def stop_processes(self) -> None:
         self._persistent = None
