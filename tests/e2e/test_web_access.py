@@ -66,8 +66,10 @@ def test_a_shared_pool_shows_a_visitor_the_queue_but_nothing_private(make_pool):
             assert "and the admins" in visitor.get(path, status=403).text
         for path in [*PUBLIC, "/api/sweep?id=1"]:
             assert "secret" not in visitor.get(path).text
-        assert visitor.json("/api/job?id=1")["name"] == "open"
-        assert Visitor.logged_in(link(pool)).json("/api/job?id=1")["argv"] == ["secret"]
+        public = visitor.json("/api/job?id=1")
+        own = Visitor.logged_in(link(pool)).json("/api/job?id=1")
+        assert (public["name"], own["argv"]) == ("open", ["secret"])
+        assert "run_dir" in own and "run_dir" not in public
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as a second user")

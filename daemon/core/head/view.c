@@ -40,8 +40,8 @@ void view_job(struct head *head, const struct job *job, bool private, struct are
         .priority = job->priority,
         .time_limit_ms = job->time_limit_ms,
         .sweep = job->sweep,
-        .run_dir = job->run_dir,
-        .checkpoint = job->checkpoint,
+        .run_dir = private ? job->run_dir : NULL,
+        .checkpoint = private ? job->checkpoint : NULL,
     };
     if (!attempt)
         return;
