@@ -21,8 +21,7 @@
 #include <sys/un.h>
 
 enum {
-    PACKETS_PER_TURN = 256,
-    EXIT_CANNOT_RUN = 126
+    PACKETS_PER_TURN = 256
 };
 
 /* Where inotify cannot tell of a report. */

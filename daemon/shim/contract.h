@@ -17,6 +17,10 @@ enum {
     SHIM_DESCRIPTORS = 5,
     /* A process that lasts this long after SIGKILL is reported. */
     STUCK_AFTER_MS = 3000,
+    /* As a shell exits. */
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNALLED = 128,
 };
 
 #define SHIM_NAME "traind-shim"

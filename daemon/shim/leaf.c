@@ -35,7 +35,7 @@ pid_t leaf_fork(const char *path)
         return pid;
     pid = fork();
     if (pid == 0 && leaf_enter(path, 0) < 0)
-        _exit(126);
+        _exit(EXIT_CANNOT_RUN);
     return pid;
 }
 

@@ -15,13 +15,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* As a shell exits. */
-enum {
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127,
-    EXIT_SIGNALLED = 128
-};
-
 static void reset_inheritance(void)
 {
     static const int raised[] = {RLIMIT_NOFILE, RLIMIT_MEMLOCK, RLIMIT_NPROC};
