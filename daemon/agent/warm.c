@@ -23,12 +23,15 @@ enum {
     MOST_OF_ONE_USER = 16,
     /* So that any worker's marker fits in its place. */
     MARKER_ROOM = 200,
+    SAID_STEP = 4096,
+    MOST_SAID = 128 * 1024,
 };
 
-/* Read by the loader, the C library and OpenMP runtimes without calling getenv. */
+/* Found by a search of the environment, and not by name: by the loader, the C library, OpenMP
+ * runtimes, and packages that PyTorch and Lightning import. */
 static const char *const always_read[] = {"LD_",     "GLIBC_", "MALLOC_", "LANG",  "LC_",
                                           "LOCPATH", "TZ=",    "PYTHON",  "PATH=", "OMP_",
-                                          "GOMP_",   "KMP_",   "MKL_"};
+                                          "GOMP_",   "KMP_",   "MKL_",    "TQDM_", "FSSPEC_"};
 
 /* A worker's request, until an interpreter takes it. */
 struct warm_order {
@@ -157,12 +160,28 @@ static void on_idle(struct ev_loop *loop, ev_timer *idle, int events)
 
 static void place(struct driver *driver, struct warm_order *order);
 
+/* One read a turn, and only so much in all: the user's code can write there. False at the end. */
+static bool hear(struct interpreter *interpreter)
+{
+    struct buffer *said = &interpreter->said;
+    ssize_t got = read(interpreter->socket.fd, buffer_reserve(said, SAID_STEP), SAID_STEP);
+
+    if (got <= 0)
+        return got < 0 && errno == EAGAIN;
+    buffer_resize(said, said->length + (size_t)got);
+    if (said->length > MOST_SAID) {
+        buffer_free(said);
+        facts_add(said, FACT_ERROR, "the warm interpreter sent more than the agent takes");
+    }
+    return true;
+}
+
 static void on_said(struct ev_loop *loop, ev_io *socket, int events)
 {
     (void)loop, (void)events;
     struct interpreter *interpreter = socket->data;
     struct driver *driver = interpreter->driver;
-    bool ended = facts_read(&interpreter->said, socket->fd) != -EAGAIN;
+    bool ended = !hear(interpreter);
     const char *error = facts_text(&interpreter->said, FACT_ERROR);
     struct warm_order *waiting = interpreter->waiting, *order, *next;
 

@@ -1,7 +1,9 @@
 """When a warm interpreter is used again, when it is dropped, and when a job starts cold."""
 
+import os
 import subprocess
 import sys
+import venv
 from types import SimpleNamespace
 
 import pytest
@@ -63,6 +65,54 @@ def test_a_package_that_an_import_had_missed_is_found_once_installed(pool, site)
     assert start(pool).value == "with"
 
 
+def checkouts(pool):
+    """Two copies of the user's module `own`, and a command that tells which it imports."""
+    for name in ("old", "new"):
+        (pool.dir / name).mkdir()
+        pool.write(f"{name}/own.py", f"value = {name!r}")
+    return "import own, heavy, os; print(heavy.importer, os.getpid(), own.value)"
+
+
+def test_an_editable_install_is_followed_to_another_checkout(pool, site):
+    venv.create(pool.dir / "venv", symlinks=True)
+    (packages,) = pool.dir.glob("venv/lib/*/site-packages")
+    command = ["venv/bin/python", "-c", checkouts(pool)]
+    for name in ("old", "new"):
+        (packages / "own.pth").write_text(f"{pool.dir / name}\n")
+        assert start(pool, command=command).value == name
+
+
+def test_a_workdir_that_is_a_link_is_followed_to_another_checkout(pool, site):
+    command = [sys.executable, "-P", "-c", checkouts(pool)]
+    link = pool.dir / "current"
+    for name in ("old", "new"):
+        link.unlink(missing_ok=True)
+        link.symlink_to(name)
+        env = {"PYTHONPATH": f".:{site.path}"}
+        assert start(pool, env, command=command, workdir=str(link)).value == name
+
+
+def test_the_users_first_package_of_their_own_is_found(pool, site):
+    python = os.path.realpath(sys.executable)
+    assert start(pool, command=[python, *WHO[1:]]).warm
+    version = "python{}.{}".format(*sys.version_info)
+    packages = pool.root / "user/.local/lib" / version / "site-packages"
+    (packages / "own-1.dist-info").mkdir(parents=True)
+    (packages / "own.py").write_text("")
+    assert start(pool, command=[python, "-c", f"import own; {WHO[2]}"]).value == "0"
+
+
+def test_a_temporary_directory_of_an_import_outlasts_the_first_worker(pool, site):
+    site.install("""import atexit, sys, tempfile
+made = tempfile.TemporaryDirectory()
+atexit.register(made.cleanup)
+sys.path.append(made.name)
+with open(made.name + "/generated.py", "w") as file: file.write("value = 0")
+from generated import value""")
+    first, second = start(pool), start(pool)
+    assert (second.importer, second.said) == (first.importer, "")
+
+
 @pytest.mark.parametrize(
     "read",
     [
@@ -79,6 +129,14 @@ def test_only_a_variable_that_an_import_read_replaces_the_interpreter(pool, site
     changed = start(pool, {"MODE": "b"})
     assert changed.value == "b" and f"{COLD}MODE has changed" in changed.said
     wait_until(lambda: not is_alive(first.importer))
+
+
+@pytest.mark.parametrize("copy", ["dict(e)", "{**e}", "e.copy()", "dict(e.items())"])
+def test_an_import_may_search_a_copy_of_the_environment(pool, site, copy):
+    site.install(f"e = os.environ; value = {copy}.get('TQDM_DISABLE')")
+    first = start(pool)
+    assert first.warm and start(pool).importer == first.importer
+    assert start(pool, {"TQDM_DISABLE": "1"}).value == "1"
 
 
 def test_an_import_that_reads_the_rank_is_kept_for_each_rank(pool, site):
@@ -102,6 +160,8 @@ def test_an_import_that_reads_the_rank_is_kept_for_each_rank(pool, site):
         ("if not os.getenv('TRAIND_WORKER')[0].isdigit(): os._exit(3)", {}, "interpreter ended"),
         ("", {"command": ["env", *WHO]}, "does not begin with python"),
         ("", {"command": f"true && {WHO[0]} -c '{WHO[2]}'"}, "more than one call of python"),
+        ("", {"command": f"{WHO[0]} -c '{WHO[2]}' # it's\ntrue # it's"}, "more than one call"),
+        ("if os.getenv('TRAIND_WORKER')[0] == 'w': os.write(3, bytes(10**6))", {}, "sent more"),
     ],
 )
 def test_a_job_that_cannot_start_warm_starts_cold_and_says_why(pool, site, module, keys, reason):

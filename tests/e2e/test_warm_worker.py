@@ -11,10 +11,10 @@ from warmth import COLD, Site, warm_job
 from workers import job, parent_of, read_pids, spooled
 
 DESCRIBE = """
-import json, os, resource, signal, stat, sys, threading
+import json, os, resource, signal, stat, subprocess, sys, threading
 import heavy
 own = ("TRAIND_", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
-child = os.popen("env -0", "r").buffer.read().split(b"\\0")
+child = subprocess.check_output(["env", "-0"]).split(b"\\0")
 print(json.dumps({
     "warm": heavy.importer != os.getpid(),
     "argv": sys.argv,
@@ -117,6 +117,19 @@ def test_a_worker_ends_as_a_cold_one_does(pool, code, status):
         for make in (warm_job, job)
     )
     assert warm == cold
+
+
+def test_preloaded_modules_know_the_workers_main(pool):
+    script = """import multiprocessing, sys, rlcompleter
+class Batch: pass
+def load(): return Batch()
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as loaders:
+        print(type(loaders.apply_async(load).get(30)) is Batch)
+    print(rlcompleter.__main__ is sys.modules["__main__"])"""
+    pool.write("load.py", script)
+    text = warm_job([sys.executable, "load.py"], preload=["multiprocessing", "rlcompleter"])
+    assert pool.run(yaml=text).stdout == "True\nTrue\n"
 
 
 def test_each_worker_has_random_state_of_its_own(pool):

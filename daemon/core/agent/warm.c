@@ -7,7 +7,10 @@
 
 static bool is_operator(const char *at)
 {
-    return strchr(";&|<>()", *at) || (*at == '\n' && at[strspn(at, "\n" BLANKS)]);
+    /* A comment can hold a quote or a backslash that would hide the end of its line. */
+    if (*at == '#')
+        at += strcspn(at, "\n");
+    return *at && (strchr(";&|<>()", *at) || (*at == '\n' && at[strspn(at, "\n" BLANKS)]));
 }
 
 /* One command, whose words bash can expand with no effect on anything. */

@@ -35,7 +35,7 @@ MARKER = b"TRAIND_WORKER"
 PR_SET_CHILD_SUBREAPER = 36
 NAMES_ROOM = 256 * 1024
 STORE_OPENS_WITHIN_SECONDS = 5
-METADATA = (".pth", ".dist-info", ".egg-info", ".egg-link")
+METADATA = (".dist-info", ".egg-info", ".egg-link")
 LIBC = ctypes.CDLL(None)
 LIBC.getenv.restype = ctypes.c_void_p
 # Its globals are this code's, and must outlive its name.
@@ -75,15 +75,26 @@ class ImportWatch:
 
     def load(self, modules: list[str]) -> None:
         kind: Any = type(os.environ)
-        look_up = kind.__getitem__
+        look_up, list_names = kind.__getitem__, kind.keys
+        copiers: set[tuple[types.CodeType, int]] = set()
+
+        def listing(environ: object) -> Any:
+            # dict(environ) asks for the names and then for each value, all in one instruction.
+            caller = sys._getframe(1)
+            copiers.add((caller.f_code, caller.f_lasti))
+            return list_names(environ)
 
         def noting(environ: object, name: str) -> Any:
             # A copy of the whole, as for a child process, would make every variable count.
-            if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
+            caller = sys._getframe(1)
+            if (
+                caller.f_code.co_name != "__iter__"
+                and (caller.f_code, caller.f_lasti) not in copiers
+            ):
                 self.variables.add(os.fsdecode(name))
             return look_up(environ, name)
 
-        kind.__getitem__ = noting
+        kind.__getitem__, kind.keys = noting, listing
         sys.meta_path.insert(0, self)
         for name in modules:
             try:
@@ -91,7 +102,7 @@ class ImportWatch:
             except BaseException as error:
                 raise Cold(f"importing {name} raised {type(error).__name__}: {error}") from None
         sys.meta_path.remove(self)
-        kind.__getitem__ = look_up
+        kind.__getitem__, kind.keys = look_up, list_names
 
         ctypes.c_int.in_dll(LIBC, "traind_noting").value = 0
         length = ctypes.c_size_t.in_dll(LIBC, "traind_names_length").value
@@ -149,15 +160,24 @@ class Packages:
         self.files = {file for file in files if isinstance(file, str)}
         with open("/proc/self/maps") as maps:
             self.files.update(line[line.index("/") : -1] for line in maps if ".so" in line)
+        self.directories = set(sys.path)
+        site: Any = sys.modules.get("site")
+        if site and site.ENABLE_USER_SITE:
+            self.directories.add(site.USER_SITE)  # on the path only once it exists
         self.seen = self.look()
 
     def look(self) -> dict[str, object]:
         found: dict[str, object] = {file: identity(file) for file in self.files}
         found[self.command] = identity(shutil.which(self.command) or "")
-        for directory in sys.path:
+        # A relative PYTHONPATH was resolved at the start, and a link may lead elsewhere by now.
+        found[os.getcwd()] = True
+        for directory in self.directories:
             for entry in list_directory(directory):
-                if entry.endswith(METADATA) or entry.partition(".")[0] in self.names:
-                    found.setdefault(os.path.join(directory, entry), True)
+                path = os.path.join(directory, entry)
+                if entry.endswith(".pth"):
+                    found[path] = identity(path)
+                elif entry.endswith(METADATA) or entry.partition(".")[0] in self.names:
+                    found.setdefault(path, True)
         return found
 
     def check_unchanged(self) -> None:
@@ -243,6 +263,22 @@ def hasten_rendezvous() -> None:
     rendezvous._create_c10d_store = create_once_open
 
 
+def keep_temporary_directories() -> None:
+    """The first worker to exit would remove them from under the rest. torch 2.8 makes one."""
+    kind = getattr(sys.modules.get("tempfile"), "TemporaryDirectory", None)
+    for each in gc.get_objects():
+        if type(each) is kind:
+            each._finalizer.detach()
+            each._rmtree = lambda *_, **__: None
+
+
+def names_for_main() -> list[tuple[dict[str, object], str]]:
+    """sys.modules has it, also as `__mp_main__`, and so has any module that imported it."""
+    spaces = [each for each in gc.get_referrers(OWN_MODULE) if type(each) is dict]
+    spaces = [space for space in spaces if space is not globals()]
+    return [(space, name) for space in spaces for name in space if space[name] is OWN_MODULE]
+
+
 def flush_output() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
@@ -277,6 +313,8 @@ class Interpreter:
         self.variables = watch.variables | set(map(os.fsdecode, self.edits))
         self.variables.discard(os.fsdecode(MARKER))
         hasten_rendezvous()
+        keep_temporary_directories()
+        self.names_for_main = names_for_main()
         gc.collect()
         gc.freeze()
 
@@ -348,6 +386,9 @@ class Interpreter:
             self.packages.check_unshadowed(directory)
             sys.path.insert(0, directory)
         importlib.machinery.PathFinder.invalidate_caches()
+        main = types.ModuleType("__main__")
+        for space, name_there in self.names_for_main:
+            space[name_there] = main
         return arguments
 
 
@@ -359,7 +400,7 @@ def become_keeper(shim: socket.socket, worker: int) -> NoReturn:
 
 def run_main(arguments: list[str]) -> None:
     """As `python ARGUMENTS` would."""
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main = sys.modules["__main__"]
     vars(main).update(__builtins__=sys.modules["builtins"], __annotations__={})
     try:
         if arguments[0] == "-m":
