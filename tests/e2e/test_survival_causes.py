@@ -64,7 +64,7 @@ def test_the_rank_that_raised_is_the_cause_though_its_exit_handler_blocks(pool):
     raised = float(re.search(r"misbehaving at (\S+)", pool.logs(job))[1])
     assert time.time() - raised < 15
     assert (ended["state"], ended["failures"]) == ("failed", 1)
-    assert (ended["cause"]["rank"], ended["cause"]["node"]) == (3, "n2")
+    assert (ended["cause"]["rank"], ended["cause"]["node"]) == (3, ended["workers"][3]["node"])
     assert "ValueError: the labels are upside down" in ended["reason"]
     assert "Traceback" in ended["cause"]["output"]
 

@@ -163,6 +163,20 @@ def test_uncaught_exception_is_reported_before_exit_handlers_run(worker):
     assert "ValueError: bad batch" in reported(worker)[-1]["error"]
 
 
+def test_traceback_is_out_before_the_report_though_torch_holds_it_back(worker):
+    code = """
+import io, os, sys, traind
+traind.report({})
+def as_torch_wraps_it_and_then_stopped(*error, inner=sys.excepthook):
+    sys.stderr = io.StringIO()
+    inner(*error)
+    os._exit(9)
+sys.excepthook = as_torch_wraps_it_and_then_stopped
+raise ValueError("bad batch")
+"""
+    assert "ValueError: bad batch" in python(code, **worker).stderr
+
+
 def test_package_imports_neither_torch_nor_numpy():
     code = "import sys, traind; traind.report({'a': 1}); print({'torch', 'numpy'} & {*sys.modules})"
     assert python(code).stdout == "set()\n"

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import io
 import json
 import math
 import operator
@@ -173,7 +174,11 @@ def watch_this_worker() -> None:
     worker, show = os.getpid(), sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        show(kind, error, trace)  # first, since the report ends the attempt
+        # First, since the report ends the attempt. torch.distributed wraps this hook and holds
+        # its text back in a buffer, which would be lost.
+        held_back = isinstance(sys.stderr, io.StringIO)
+        with contextlib.redirect_stderr(sys.__stderr__ if held_back else sys.stderr):
+            show(kind, error, trace)
         interactive = hasattr(sys, "ps1")
         if os.getpid() == worker and isinstance(error, Exception) and not interactive:
             with contextlib.suppress(TraindError):
