@@ -6,7 +6,7 @@ VENV ?= $(BUILD)/venv
 PREFIX ?= /usr/local
 PYTHON ?= python3
 # Tests of whole programs spend much of their time waiting.
-PYTEST_JOBS ?= --numprocesses $$(($$(nproc) + 1)) --dist loadfile
+PYTEST_JOBS ?= --numprocesses $$(($$(nproc) + 1)) --dist loadfile --no-loadscope-reorder
 
 PACKAGES := build-essential pkg-config libzmq3-dev libcjson-dev libyaml-dev libsqlite3-dev \
 	libev-dev uthash-dev libhwloc-dev libdlpack-dev libsystemd-dev zlib1g-dev libcmocka-dev \
@@ -77,8 +77,9 @@ $(VENV_READY):
 	$(VENV)/bin/pip install --quiet --requirement tests/requirements.txt
 	touch $@
 
+# The packages download while the C is compiled.
 test:
-	$(MAKE) test-unit
+	$(MAKE) $(VENV_READY) test-unit
 	$(MAKE) test-sanitized
 	$(MAKE) test-programs
 

@@ -40,3 +40,9 @@ def pool(make_pool):
 def no_pool(make_pool):
     """A user with no pool at all, for whom `run` makes a temporary one."""
     return make_pool(up=False, env={"TRAIND_HOME": None})
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no process is left with one of them at the end."""
+    longest = ("test_survival", "test_existing_scripts", "test_torch_", "test_wheel")
+    items.sort(key=lambda item: not item.path.name.startswith(longest))
