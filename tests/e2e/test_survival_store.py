@@ -159,7 +159,7 @@ def test_a_store_that_a_release_wrote_opens_whole(make_pool, kept):
     database = sqlite3.connect(pool.home / "head" / "store.db")
     database.executescript((kept / "store.sql").read_text())
     database.close()
-    pool.up(simulated())
+    pool.up(simulated(retention={"logs_age": "3650d", "history_age": "3650d"}))
     for expected in json.loads((kept / "jobs.json").read_text()):
         output = expected.pop("output")
         assert holds(pool.show(expected["id"]), expected), expected
