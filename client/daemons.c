@@ -2,6 +2,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/dying.h"
 #include "common/file.h"
 #include "common/memory.h"
 #include "common/text.h"
@@ -18,7 +19,6 @@ enum {
     LIFELINE_FD = 4,
     START_LIMIT_MS = 60000,
     EXIT_PATIENCE_MS = 15000,
-    STATUS_LIMIT = 1 << 20,
     /* Agents are started this many at a time, since each holds a descriptor until it is ready. */
     START_BATCH = 32
 };
@@ -76,17 +76,6 @@ void daemon_await_exit(const char *directory)
             kill(pid, SIGKILL);
 }
 
-/* A killed daemon holds its lock, and its connections, until its last thread has been run. */
-static bool was_killed(pid_t pid)
-{
-    CLEANUP(free_pointer) char *path = xasprintf("/proc/%d/status", pid);
-    CLEANUP(buffer_free) struct buffer status = {0};
-
-    file_read(path, STATUS_LIMIT, &status, &(struct error){0});
-    const char *pending = strstr(buffer_text(&status), "ShdPnd:");
-    return pending && strtoull(strchr(pending, ':') + 1, NULL, 16) >> (SIGKILL - 1) & 1;
-}
-
 /* In a session of its own, with none of our descriptors, so that it outlives the terminal. */
 static int spawn(struct daemon *daemon, struct strings argv, int ready_fd, int lifeline_fd,
                  struct arena *arena)
@@ -130,7 +119,7 @@ static int start_if_missing(struct daemon *daemon, const struct pool_place *plac
     struct strings argv = {0};
     int ready[2];
 
-    if (was_killed(daemon_pid(daemon->directory)))
+    if (process_is_dying(daemon_pid(daemon->directory)))
         daemon_await_exit(daemon->directory);
     if ((daemon->pid = daemon_pid(daemon->directory)))
         return 0;

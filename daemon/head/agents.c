@@ -1,4 +1,5 @@
 /* agents.c - each node's control connection: what comes in on it, and the orders that go out. */
+#include "common/dying.h"
 #include "config/config.h"
 #include "daemon/head/server.h"
 
@@ -144,9 +145,10 @@ static int check_name(struct server *server, const struct request *request, stru
         return error_set(err, EPERM,
                          "another machine has joined as %s; give this agent another --name",
                          info->name);
-    if (link && node->info.pid > 0 && node->info.pid != info->pid &&
-        (kill((pid_t)node->info.pid, 0) == 0 || errno == EPERM) &&
-        memcmp(&link->peer, peer, sizeof *peer) != 0 &&
+    pid_t holder = (pid_t)node->info.pid;
+    /* In this order, so that one that is reaped in between is not taken for alive. */
+    if (link && holder > 0 && holder != info->pid && !process_is_dying(holder) &&
+        (kill(holder, 0) == 0 || errno == EPERM) && memcmp(&link->peer, peer, sizeof *peer) != 0 &&
         send_to(server, &link->peer, &(struct message){.type = MSG_STRANGER}) == 0)
         return error_set(err, EPERM, "the agent with pid %" PRId64 " is already node %s",
                          node->info.pid, info->name);

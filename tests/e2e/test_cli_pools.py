@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 from cli_support import UNTIL_GO, read_until, sh
-from pool import PATIENCE, is_alive, kill, simulated, wait_until
+from pool import BUILD, PATIENCE, is_alive, kill, simulated, wait_until
 from workers import kept_from_dying
 
 
@@ -156,3 +157,17 @@ def test_up_right_after_a_kill_replaces_the_daemon_that_is_still_dying(pool):
         wait_until(lambda: up.poll() is not None or "nanosleep" in sleeping_in.read_text())
     assert up.wait(PATIENCE) == 0
     assert pool.nodes()["n1"]["pid"] != killed
+
+
+def test_a_nodes_name_is_taken_while_its_agent_lives_and_free_once_it_is_killed(pool):
+    first = pool.nodes()["n1"]["pid"]
+    command = [BUILD / "bin" / "traind", "agent", "--name", "n1", "--config", pool.config]
+    command += ["--state", pool.root / "twin", "--head", pool.home / "head" / "socket"]
+    with subprocess.Popen(command, env=pool.env, stderr=subprocess.PIPE, bufsize=0) as twin:
+        try:
+            read_until(twin.stderr, f"pid {first} is already node n1")
+            with kept_from_dying(first):
+                os.kill(first, signal.SIGKILL)
+                wait_until(lambda: pool.nodes()["n1"]["pid"] == twin.pid)
+        finally:
+            twin.kill()
