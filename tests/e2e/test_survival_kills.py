@@ -83,7 +83,8 @@ def assert_only_daemons_are_left(pool):
 
 def test_the_demo_ends_with_the_same_weights_after_100_kills(make_pool):
     pool = make_pool(simulated())
-    demo = (*ACROSS_NODES, *DEMO, "--steps", 2000, "--log-every", 1)
+    # Enough steps to outlast the kills, however slowly a loaded machine deals them.
+    demo = (*ACROSS_NODES, *DEMO, "--steps", 4000, "--log-every", 1)
     job = pool.submit(*demo, "--checkpoint-every", 4)
     batter(pool, job, collections.Counter(worker=32, shim=8, agent=30, head=30), random.Random(1))
     battered = digest(pool, job)
@@ -94,10 +95,10 @@ def test_the_demo_ends_with_the_same_weights_after_100_kills(make_pool):
 
 def test_a_torch_job_ends_with_the_same_weights_after_10_kills(make_pool):
     pool = make_pool(simulated())
-    job = pool.submit(*ACROSS_NODES, *TORCH_WORKER, env=with_torch(EPOCHS=12, PAUSE_S=0.04))
+    job = pool.submit(*ACROSS_NODES, *TORCH_WORKER, env=with_torch(EPOCHS=24, PAUSE_S=0.04))
     batter(pool, job, collections.Counter(worker=3, shim=1, agent=3, head=3), random.Random(2))
     battered = digest(pool, job)
     assert assert_each_attempt_resumed_from_the_last_commit(pool, job) >= 3
     assert_only_daemons_are_left(pool)
-    calm = pool.submit(*ACROSS_NODES, *TORCH_WORKER, env=with_torch(EPOCHS=12))
+    calm = pool.submit(*ACROSS_NODES, *TORCH_WORKER, env=with_torch(EPOCHS=24))
     assert battered == digest(pool, calm)
