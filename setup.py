@@ -23,7 +23,7 @@ class BuildWithPrograms(build_py):
         if self.editable_mode:  # the package then finds the checkout's build folder
             return
         native = package / "_native"
-        for folder in "bin", "lib", "include":
+        for folder in "bin", "lib", "include", "python":
             shutil.copytree(Path(BUILD, folder), native / folder)
         (native / "lib" / "libtraind.so").unlink()  # a wheel holds no links, only second copies
         shutil.copy("/usr/share/javascript/chart.js/chart.min.js", native / "lib")
@@ -32,7 +32,7 @@ class BuildWithPrograms(build_py):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self):
-        return "py3", "none", super().get_tag()[2]  # the library is loaded through ctypes
+        return "py3", "none", super().get_tag()[2]  # it loads its compiled parts by itself
 
 
 class NativeDistribution(Distribution):

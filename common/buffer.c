@@ -34,6 +34,24 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t length)
     buffer_resize(buffer, buffer->length + length);
 }
 
+void buffer_append_text(struct buffer *buffer, const char *text)
+{
+    buffer_append(buffer, text, strlen(text));
+}
+
+void buffer_append_integer(struct buffer *buffer, int64_t value)
+{
+    char digits[24], *end = digits + sizeof digits, *first = end;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+
+    do
+        *--first = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--first = '-';
+    buffer_append(buffer, first, (size_t)(end - first));
+}
+
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     va_list arguments;

@@ -12,16 +12,11 @@
 static const char escaped[] = "\"\\\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0a\x0b\x0c\x0d\x0e\x0f\x10"
                               "\x11\x12\x13\x14\x15\x16\x17\x18\x19\x1a\x1b\x1c\x1d\x1e\x1f";
 
-static void put(struct buffer *out, const char *text)
-{
-    buffer_append(out, text, strlen(text));
-}
-
 static void put_string(struct buffer *out, const char *text)
 {
     static const char named[] = "\"\\\b\f\n\r\t", names[] = "\"\\bfnrt";
 
-    put(out, "\"");
+    buffer_append_text(out, "\"");
     for (; text; text++) {
         size_t plain = strcspn(text, escaped);
 
@@ -35,20 +30,7 @@ static void put_string(struct buffer *out, const char *text)
         else
             buffer_printf(out, "\\u%04x", *text);
     }
-    put(out, "\"");
-}
-
-static void put_integer(struct buffer *out, int64_t value)
-{
-    char digits[24], *end = digits + sizeof digits, *first = end;
-    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
-
-    do
-        *--first = (char)('0' + rest % 10);
-    while (rest /= 10);
-    if (value < 0)
-        *--first = '-';
-    buffer_append(out, first, (size_t)(end - first));
+    buffer_append_text(out, "\"");
 }
 
 static size_t list_length(const struct codec_field *field, const char *owner)
@@ -65,15 +47,15 @@ static void put_list(struct buffer *out, const struct codec_field *field, const 
     const void *member = owner + field->offset;
 
     for (size_t i = 0, count = list_length(field, owner); i < count; i++) {
-        put(out, i ? "," : "[");
+        buffer_append_text(out, i ? "," : "[");
         if (field->kind == CODEC_STRINGS)
             put_string(out, ((const struct strings *)member)->items[i]);
         else if (field->kind == CODEC_NUMBERS)
-            put_integer(out, ((const struct numbers *)member)->items[i]);
+            buffer_append_integer(out, ((const struct numbers *)member)->items[i]);
         else
             codec_append(out, field->schema, *(char *const *)member + i * field->schema->size);
     }
-    put(out, "]");
+    buffer_append_text(out, "]");
 }
 
 static bool is_left_out(const struct codec_field *field, const char *owner)
@@ -105,16 +87,16 @@ static void put_value(struct buffer *out, const struct codec_field *field, const
 
     switch (field->kind) {
     case CODEC_INTEGER:
-        put_integer(out, *(const int64_t *)member);
+        buffer_append_integer(out, *(const int64_t *)member);
         break;
     case CODEC_BOOLEAN:
-        put(out, "true");
+        buffer_append_text(out, "true");
         break;
     case CODEC_STRING:
         put_string(out, *(char *const *)member);
         break;
     case CODEC_OPTIONAL:
-        put_integer(out, ((const struct optional *)member)->value);
+        buffer_append_integer(out, ((const struct optional *)member)->value);
         break;
     case CODEC_OBJECT:
         codec_append(out, field->schema, member);
@@ -128,19 +110,19 @@ void codec_append(struct buffer *out, const struct schema *schema, const void *v
 {
     const char *opening = "\"";
 
-    put(out, "{");
+    buffer_append_text(out, "{");
     for (size_t i = 0; i < schema->field_count; i++) {
         const struct codec_field *field = &schema->fields[i];
 
         if (is_left_out(field, value))
             continue;
-        put(out, opening);
-        put(out, field->name);
-        put(out, "\":");
+        buffer_append_text(out, opening);
+        buffer_append_text(out, field->name);
+        buffer_append_text(out, "\":");
         put_value(out, field, value);
         opening = ",\"";
     }
-    put(out, "}");
+    buffer_append_text(out, "}");
 }
 
 char *codec_print(const struct schema *schema, const void *value)

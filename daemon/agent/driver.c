@@ -101,7 +101,7 @@ static void perform_on_attempt(struct spooled_attempt *attempt, const struct age
         worker_sweep(worker);
         break;
     case AGENT_FETCH:
-        worker_fetch(worker, effect->stream, effect->offset);
+        worker_fetch(worker, effect);
         break;
     default:
         break;

@@ -143,7 +143,7 @@ int warm_request(struct spooled_worker *worker, const struct warm_command *comma
 void warm_release(struct spooled_worker *worker);
 
 /* reading.c */
-void worker_fetch(struct spooled_worker *worker, enum stream stream, int64_t offset);
+void worker_fetch(struct spooled_worker *worker, const struct agent_effect *fetch);
 void workers_sample(struct spooled_attempt *attempt);
 
 /* cgroup.c: without --cgroup, these do nothing. */

@@ -10,10 +10,12 @@
 #include "common/memory.h"
 #include "daemon/shim/contract.h"
 #include "daemon/shim/process.h"
+#include "proto/outbox.h"
 #include "proto/report_line.h"
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/param.h>
 
 /* Room for the longest report, and its newline. */
 static char block[REPORT_LINE_LIMIT + 1];
@@ -43,15 +45,36 @@ static void read_output(const struct spooled_worker *worker, struct agent_event 
     read->more = got == AGENT_CHUNK_BYTES || capped_log_size(log) > at + got;
 }
 
+/* Read on past the end of the reports file, into what a dead worker left in its outbox. */
+static size_t read_outbox(const struct spooled_worker *worker, int reports, int64_t offset,
+                          char *into, size_t room)
+{
+    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS);
+    int64_t past_end = offset - lseek(reports, 0, SEEK_END);
+    struct outbox outbox;
+    size_t length;
+
+    if (fd < 0 || pread(fd, &outbox, sizeof outbox, OUTBOX_AT) != sizeof outbox)
+        return 0;
+    const char *unsent = outbox_unsent(&outbox, reports, &length);
+    if (past_end < 0 || (size_t)past_end >= length)
+        return 0;
+    length = MIN(length - (size_t)past_end, room);
+    memcpy(into, unsent + past_end, length);
+    return length;
+}
+
 /* A line that has no end yet is left for later. One past the limit goes in pieces, which the head
  * will not take for reports. */
-static void read_reports(const struct spooled_worker *worker, struct agent_event *read)
+static void read_reports(const struct spooled_worker *worker, bool final, struct agent_event *read)
 {
     static const size_t sizes[] = {AGENT_CHUNK_BYTES, sizeof block};
     CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_REPORTS);
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        ssize_t got = fd < 0 ? 0 : pread(fd, block, sizes[i], read->offset);
+        ssize_t got = fd < 0 ? -1 : pread(fd, block, sizes[i], read->offset);
+        if (final && got >= 0)
+            got += read_outbox(worker, fd, read->offset + got, block + got, sizes[i] - got);
         const char *end = got > 0 ? memrchr(block, '\n', (size_t)got) : NULL;
 
         read->more = got == (ssize_t)sizes[i];
@@ -61,17 +84,17 @@ static void read_reports(const struct spooled_worker *worker, struct agent_event
     }
 }
 
-void worker_fetch(struct spooled_worker *worker, enum stream stream, int64_t offset)
+void worker_fetch(struct spooled_worker *worker, const struct agent_effect *fetch)
 {
     struct driver *driver = worker->attempt->driver;
     struct agent_event event = worker_event(worker, AGENT_READ);
 
-    event.stream = stream;
-    event.offset = offset;
-    if (stream == STREAM_OUTPUT)
+    event.stream = fetch->stream;
+    event.offset = fetch->offset;
+    if (fetch->stream == STREAM_OUTPUT)
         read_output(worker, &event);
     else
-        read_reports(worker, &event);
+        read_reports(worker, fetch->final, &event);
     event.bytes = arena_strndup(&driver->effects.arena, block, event.length);
     driver_tell(driver, event);
 }

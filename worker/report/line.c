@@ -2,16 +2,14 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/file.h"
 #include "common/text.h"
 #include "proto/report_line.h"
+#include "worker/report/delivery.h"
 
 #include <cjson/cJSON.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -117,43 +115,45 @@ int metrics_from_json(const char *json, struct buffer *metrics, struct error *er
 
 static void compose(const struct report *report, struct buffer *line)
 {
-    buffer_printf(line, "{\"" REPORT_TIME "\":%" PRId64 ",\"" REPORT_ROUND "\":%" PRId64,
-                  clock_wall_ms(), report->round);
-    if (report->step >= 0)
-        buffer_printf(line, ",\"" REPORT_STEP "\":%" PRId64, report->step);
-    if (report->metrics)
-        buffer_printf(line, ",\"" REPORT_METRICS "\":%s", report->metrics);
+    buffer_append_text(line, "{\"" REPORT_TIME "\":");
+    buffer_append_integer(line, clock_wall_ms());
+    buffer_append_text(line, ",\"" REPORT_ROUND "\":");
+    buffer_append_integer(line, report->round);
+    if (report->step >= 0) {
+        buffer_append_text(line, ",\"" REPORT_STEP "\":");
+        buffer_append_integer(line, report->step);
+    }
+    if (report->metrics) {
+        buffer_append_text(line, ",\"" REPORT_METRICS "\":");
+        buffer_append_text(line, report->metrics);
+    }
     if (report->checkpoint) {
-        buffer_printf(line, ",\"" REPORT_CHECKPOINT "\":");
+        buffer_append_text(line, ",\"" REPORT_CHECKPOINT "\":");
         append_string(line, report->checkpoint);
     }
     if (report->error) {
-        buffer_printf(line, ",\"" REPORT_ERROR "\":");
+        buffer_append_text(line, ",\"" REPORT_ERROR "\":");
         append_string(line, report->error);
     }
-    buffer_printf(line, "}\n");
+    buffer_append_text(line, "}\n");
 }
 
 int report_append(const char *path, const struct report *report, struct error *err)
 {
-    /* A full disk can leave half a line, which must not swallow the next one. */
-    static atomic_bool torn;
     CLEANUP(buffer_free) struct buffer line = {0};
 
     if (report->step < TRAIND_NO_STEP)
         return error_set(err, EINVAL, "the step is %" PRId64 "; use 0 or more, or TRAIND_NO_STEP",
                          report->step);
-    buffer_append(&line, "\n", torn);
     compose(report, &line);
     if (line.length > REPORT_LINE_LIMIT)
         return too_large(line.length, err);
-    if (!path)
-        return 0;
+    return path ? deliver_now(path, &line, err) : 0;
+}
 
-    CLEANUP(close_fd) int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (fd < 0)
-        return error_sys(err, errno, "cannot report to '%s'", path);
-    int result = file_write_all(fd, line.data, line.length);
-    torn = result < 0;
-    return result < 0 ? error_sys(err, -result, "cannot report to '%s'", path) : 0;
+bool report_leave(const struct report *report, struct buffer *scratch)
+{
+    buffer_resize(scratch, 0);
+    compose(report, scratch);
+    return report->step >= TRAIND_NO_STEP && deliver_soon(scratch);
 }

@@ -4,6 +4,8 @@
 #include "common/buffer.h"
 #include "worker/include/traind/report.h"
 
+#include <stdbool.h>
+
 struct report {
     int64_t round, step;
     const char *metrics; /* a JSON object made by one of the calls below */
@@ -17,3 +19,5 @@ int metrics_from_json(const char *json, struct buffer *metrics, struct error *er
 
 /* With a NULL path the report is only checked. */
 int report_append(const char *path, const struct report *report, struct error *err);
+/* The same for the pool's file, with no system call; false if it must go by report_append. */
+bool report_leave(const struct report *report, struct buffer *scratch);

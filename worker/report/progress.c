@@ -18,7 +18,7 @@ _Static_assert(TRAIND_COMPUTING == (int)ACTIVITY_COMPUTING &&
                    TRAIND_CHECKPOINTING == (int)ACTIVITY_CHECKPOINT,
                "the public activities are the protocol's");
 
-static struct progress_block *mapped;
+static struct progress_block *_Atomic mapped;
 static bool forked;
 
 /* A process that has no block yet, such as a warm one, may be forking the worker itself. */
@@ -56,6 +56,12 @@ static struct progress_block *own_block(void)
 
     pthread_once(&once, map_block);
     return mapped;
+}
+
+struct outbox *progress_outbox(void)
+{
+    char *file = (char *)mapped;
+    return file ? (struct outbox *)(file + OUTBOX_AT) : NULL;
 }
 
 enum activity progress_switch(enum activity activity)

@@ -39,6 +39,7 @@ static struct {
     bool claimed;
     struct part *parts, *unfinished;
     char *resume;
+    struct buffer line;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static int report_metrics(int64_t step, const struct buffer *metrics)
@@ -225,6 +226,23 @@ int traind_checkpoint_finish(int64_t step, const char *json)
     progress_mark(ACTIVITY_COMPUTING);
     pthread_mutex_unlock(&process.lock);
     return result;
+}
+
+int traind_checkpoint_try_finish(int64_t step, const char *json)
+{
+    if (pthread_mutex_trylock(&process.lock) != 0)
+        return false;
+    struct report report = {
+        .round = process.round + 1, .step = step, .metrics = json ? json : "{}"};
+    bool done = !process.unfinished && report_leave(&report, &process.line);
+    if (done) {
+        process.round++;
+        /* As many marks as a rank that went the long way. */
+        progress_mark(ACTIVITY_CHECKPOINT);
+        progress_mark(ACTIVITY_COMPUTING);
+    }
+    pthread_mutex_unlock(&process.lock);
+    return done;
 }
 
 static int find_resume(struct error *err)

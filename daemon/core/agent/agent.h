@@ -130,7 +130,7 @@ enum agent_effect_kind {
     AGENT_TERMINATE,
     AGENT_KILL,
     AGENT_SWEEP, /* its shim is dead: end its tree; answer SWEPT */
-    AGENT_FETCH, /* stream, offset; answer READ */
+    AGENT_FETCH, /* stream, offset, final; answer READ */
 };
 
 struct agent_effect {
@@ -147,6 +147,7 @@ struct agent_effect {
     const struct warm_command *warm; /* if the job has `preload` */
     enum stream stream;
     int64_t offset;
+    bool final; /* no process is left to write the stream */
 };
 
 /* Zero is empty. Steps append, so a driver may step again while it works through the items, which

@@ -28,6 +28,7 @@ static void pump(struct step *step, struct node_attempt *attempt, size_t worker,
     struct agent_effect *effect = step_emit(step, AGENT_FETCH, attempt, worker);
     effect->stream = stream;
     effect->offset = flow->sent;
+    effect->final = attempt->workers[worker].status.gone;
     flow->unread = false;
     flow->reading = true;
 }

@@ -5,7 +5,10 @@ import errno
 import functools
 import os
 import shutil
+import sys
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _SONAME = "libtraind.so.0"
@@ -21,7 +24,7 @@ def native_roots() -> list[Path]:
     package = Path(__file__).resolve().parent
     roots = [package / "_native"]
     if build := os.environ.get("TRAIND_BUILD"):
-        roots.append(Path(build))
+        roots.append(Path(build).absolute())
     if package.parent.parts[-2:] == ("worker", "python"):
         roots.append(package.parents[2] / "build")
     return roots
@@ -43,6 +46,15 @@ def library() -> ctypes.CDLL:
         return ctypes.CDLL(found)
     except OSError as error:
         raise TraindError(f"cannot load libtraind ({error}); {_HOW_TO_INSTALL}") from None
+
+
+def extension(name: str) -> ModuleType | None:
+    """A compiled module that was built with the library. A Python with no GIL can load none."""
+    path = Path(library()._name).parent.parent / "python" / f"{name}.abi3.so"
+    if "t" in sys.abiflags or not path.is_absolute() or not path.exists():
+        return None
+    loader = ExtensionFileLoader(name, str(path))
+    return loader.create_module(ModuleSpec(name, loader, origin=str(path)))
 
 
 class Function:

@@ -11,19 +11,17 @@ import os
 import shutil
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import POINTER, c_char_p, c_int, c_int64
-from json.encoder import encode_basestring
 from types import TracebackType
 from typing import Any
 
 from ._checkpoint import Checkpoint
-from ._library import Function, TraindError
+from ._library import Function, TraindError, extension
 from ._progress import offer_stacks
 
 _NO_STEP = -1
 _MAX_DEPTH = 32
-_MAPPINGS = (dict, Mapping)  # the first is far quicker to check
 
 _begin = Function("traind_checkpoint_begin", c_int, c_char_p, POINTER(c_char_p))
 _finish = Function("traind_checkpoint_finish", c_int, c_int64, c_char_p)
@@ -49,7 +47,9 @@ def report(
     on disk when this returns, and the checkpoint counts once every rank has made the same call.
     """
     global _unfinished_part
-    if not isinstance(metrics, _MAPPINGS):
+    if checkpoint is None and _recorded is None and _try_report(metrics, step):
+        return
+    if not isinstance(metrics, Mapping):
         raise TypeError(
             f"metrics is a {type(metrics).__name__}; use a dict such as {{'loss': 0.5}}"
         )
@@ -61,7 +61,7 @@ def report(
             "it count; let this attempt fail, so that the next resumes from the last good one"
         )
     watch_this_worker()
-    text = (_encode_numbers(metrics) or _encode(_plain(metrics, "", 0))).encode(errors="replace")
+    text = _encode(_plain(metrics, "", 0)).encode(errors="replace")
     part = None
     if checkpoint is not None:
         _check(checkpoint)
@@ -96,15 +96,16 @@ def get_checkpoint() -> Checkpoint | None:
     return None if directory.value is None else Checkpoint(os.fsdecode(directory.value))
 
 
-def _encode_numbers(metrics: Mapping[str, Any]) -> str | None:
-    """The usual report, of finite numbers alone, in a third of the time; otherwise None."""
-    members = ""
-    for name, value in metrics.items():
-        kind = type(value)
-        if type(name) is not str or not (kind is int or (kind is float and value - value == 0)):
-            return None
-        members += f",{encode_basestring(name)}:{value!r}"
-    return f"{{{members[1:]}}}"
+def _begin_reporting(metrics: object, step: object) -> bool:
+    """Stands in for the quick way at first, so that a pool's file that cannot be written raises."""
+    global _try_report
+    watch_this_worker()
+    module = extension("_quick")
+    _try_report = module.try_report if module else lambda *_: False
+    return False
+
+
+_try_report: Callable[[object, object], bool] = _begin_reporting
 
 
 def _plain(value: Any, name: str, depth: int) -> Any:
