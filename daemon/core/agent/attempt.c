@@ -263,12 +263,21 @@ static void learn_of_run_dir(struct step *step, struct node_attempt *attempt,
                       false);
 }
 
-static bool all_workers_began(const struct node_attempt *attempt)
+static bool any_worker_is(const struct node_attempt *attempt, enum worker_state state)
 {
     for (size_t i = 0; i < worker_count(attempt); i++)
-        if (attempt->workers[i].status.state == WORKER_UNSTARTED)
-            return false;
-    return true;
+        if (attempt->workers[i].status.state == state)
+            return true;
+    return false;
+}
+
+/* One status tells of all the workers' starts, and one of all the exits that the head asked for. */
+static bool news_can_wait(const struct node_attempt *attempt, const struct worker_status *status)
+{
+    if (status->state == WORKER_RUNNING)
+        return any_worker_is(attempt, WORKER_UNSTARTED);
+    return status->state == WORKER_EXITED && status->asked && attempt->stopping &&
+           any_worker_is(attempt, WORKER_RUNNING);
 }
 
 static void sweep(struct step *step, struct node_attempt *attempt, size_t index)
@@ -283,7 +292,8 @@ static void learn_of_tree(struct step *step, struct node_attempt *attempt, size_
     struct worker_status *status = &attempt->workers[index].status;
     int64_t stuck_pid = seen->gone ? 0 : seen->stuck_pid;
 
-    attempt->changed = attempt->changed || seen->gone || stuck_pid != status->stuck_pid;
+    attempt->changed = attempt->changed || stuck_pid != status->stuck_pid ||
+                       (seen->gone && !news_can_wait(attempt, status));
     status->stuck_pid = stuck_pid;
     status->gone = seen->gone;
     for (enum stream stream = 0; stream < STREAM_COUNT && seen->gone; stream++)
@@ -303,9 +313,7 @@ static void learn_of_worker(struct step *step, struct node_attempt *attempt,
         *status = event->status;
         status->rank = rank;
         status->error = arena_strdup(&attempt->arena, status->error);
-        /* One status tells of all the workers' starts. */
-        attempt->changed =
-            attempt->changed || status->state != WORKER_RUNNING || all_workers_began(attempt);
+        attempt->changed = attempt->changed || !news_can_wait(attempt, status);
     }
     learn_of_tree(step, attempt, event->worker, &event->status);
     if (event->shim_lives && !status->gone)
@@ -383,7 +391,8 @@ static void do_chores(struct step *step, struct node_attempt *attempt)
         if (worker->orphaned && !worker->sweeping && !worker->status.gone)
             sweep(step, attempt, i);
         /* No order is outstanding that the head would repeat, had it missed this news. */
-        if (worker->status.exit_code || worker->orphaned || attempt->stage == STAGE_ENDED)
+        if (worker->status.exit_code || worker->status.asked || worker->orphaned ||
+            attempt->stage == STAGE_ENDED)
             attempt->changed = true;
     }
     if (attempt->stage != STAGE_RUNNING)
