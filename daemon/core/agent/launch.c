@@ -20,7 +20,7 @@ static bool has_name(struct strings entries, const char *entry)
     size_t length = strcspn(entry, "=");
 
     for (size_t i = 0; i < entries.count; i++)
-        if (strncmp(entries.items[i], entry, length) == 0 &&
+        if (*entries.items[i] == *entry && strncmp(entries.items[i], entry, length) == 0 &&
             (entries.items[i][length] == '=' || !entries.items[i][length]))
             return true;
     return false;
@@ -182,14 +182,23 @@ static void set_attempt(struct overrides *own, const struct agent_core *core,
     set(own, ENV_MARKER, NULL);
 }
 
+static void drop_overridden(struct overrides *own)
+{
+    struct strings kept = {.items = arena_alloc(own->arena, own->job.count, sizeof *kept.items)};
+
+    for (size_t i = 0; i < own->job.count; i++)
+        if (!has_name(own->entries, own->job.items[i]))
+            kept.items[kept.count++] = own->job.items[i];
+    own->job = kept;
+}
+
 static struct strings merge(const struct overrides *own)
 {
     struct strings all = {
         .items = arena_alloc(own->arena, own->job.count + own->entries.count, sizeof *all.items)};
 
-    for (size_t i = 0; i < own->job.count; i++)
-        if (!has_name(own->entries, own->job.items[i]))
-            all.items[all.count++] = own->job.items[i];
+    for (; all.count < own->job.count; all.count++)
+        all.items[all.count] = own->job.items[all.count];
     for (size_t i = 0; i < own->entries.count; i++)
         if (strchr(own->entries.items[i], '='))
             all.items[all.count++] = own->entries.items[i];
@@ -238,6 +247,7 @@ void launch_workers(struct step *step, const struct node_attempt *attempt)
     const struct node_info *node = &step->core->node;
     struct arena *arena = &step->effects->arena;
     struct strings visible = visible_gpus(&record->prepare, arena);
+    struct overrides own = {.arena = arena, .job = record->prepare.spec.env};
     struct warm_command *warm = NULL;
 
     if (record->prepare.spec.preload.count) {
@@ -246,12 +256,15 @@ void launch_workers(struct step *step, const struct node_attempt *attempt)
     }
 
     for (size_t i = 0; i < record->prepare.worker_count; i++) {
-        struct overrides own = {.arena = arena, .job = record->prepare.spec.env};
         struct agent_effect *effect = step_emit(step, AGENT_LAUNCH, attempt, i);
 
+        own.entries = (struct strings){0};
         set_torchrun(&own, record, i);
         set_attempt(&own, step->core, record);
         set_gpus(&own, node, record, visible, i);
+        /* Every worker overrides the same ones. */
+        if (i == 0)
+            drop_overridden(&own);
         effect->environment = merge(&own);
         effect->argv = command_of(&record->prepare.spec, arena);
         effect->warm = warm;
