@@ -2,57 +2,11 @@
 #include "proto/transport.h"
 
 #include "common/cleanup.h"
-#include "common/memory.h"
 #include "common/text.h"
+#include "proto/packed_env.h"
 
 #include <string.h>
 #include <zmq.h>
-
-/* Each variable ends with a NUL. */
-struct packed_env {
-    zmq_msg_t frame;
-};
-
-struct packed_env *env_pack(struct strings env)
-{
-    struct packed_env *packed = xcalloc(1, sizeof *packed);
-    size_t length = 0;
-
-    for (size_t i = 0; i < env.count; i++)
-        length += strlen(env.items[i]) + 1;
-    if (zmq_msg_init_size(&packed->frame, length) < 0)
-        abort();
-    char *next = zmq_msg_data(&packed->frame);
-    for (size_t i = 0; i < env.count; i++)
-        next = stpcpy(next, env.items[i]) + 1;
-    return packed;
-}
-
-void packed_env_free(struct packed_env *packed)
-{
-    if (packed)
-        zmq_msg_close(&packed->frame);
-    free(packed);
-}
-
-/* The payload is followed by a NUL, whatever it holds. */
-static void unpack_env(struct message *message, struct arena *arena)
-{
-    struct strings env = {0};
-
-    for (size_t at = 0; at < message->payload_length; at += strlen(message->payload + at) + 1)
-        *ARENA_APPEND(arena, env.items, env.count) = message->payload + at;
-    message->prepare.spec.env = env;
-}
-
-static bool send_packed(struct channel *channel, struct packed_env *packed)
-{
-    CLEANUP(zmq_msg_close) zmq_msg_t frame;
-
-    zmq_msg_init(&frame);
-    zmq_msg_copy(&frame, &packed->frame);
-    return TEMP_FAILURE_RETRY(zmq_msg_send(&frame, channel->socket, ZMQ_DONTWAIT)) >= 0;
-}
 
 static bool send_frame(struct channel *channel, const void *bytes, size_t length, bool more)
 {
@@ -70,7 +24,7 @@ int channel_send(struct channel *channel, const struct route *to, const struct m
     CLEANUP(free_pointer) char *text = message_encode(message);
     struct packed_env *packed = message->packed_env;
     size_t length = strlen(text);
-    size_t extra = packed ? zmq_msg_size(&packed->frame) : message->payload_length;
+    size_t extra = packed ? packed_env_size(packed) : message->payload_length;
 
     /* The margin is for CURVE's own bytes, which count against the receiver's limit. */
     if (length + extra > MESSAGE_LIMIT - 64)
@@ -79,7 +33,7 @@ int channel_send(struct channel *channel, const struct route *to, const struct m
                          text_size((int64_t)(length + extra)).text, text_size(MESSAGE_LIMIT).text);
     if ((to && !send_frame(channel, to->bytes, to->length, true)) ||
         !send_frame(channel, text, length, extra > 0) ||
-        (extra && !(packed ? send_packed(channel, packed)
+        (extra && !(packed ? packed_env_send(packed, channel->socket)
                            : send_frame(channel, message->payload, extra, false))))
         return error_set(err, errno, "cannot send: %s", zmq_strerror(errno));
     return 0;
@@ -138,9 +92,12 @@ int channel_receive(struct channel *channel, struct arena *arena, struct sender 
         message->payload_length = zmq_msg_size(&frame);
         message->payload = arena_strndup(arena, zmq_msg_data(&frame), message->payload_length);
         if (result == 0 && message->type == MSG_PREPARE && !channel->listens)
-            unpack_env(message, arena);
+            message->prepare.spec.env =
+                env_unpack(message->payload, message->payload_length, arena);
     }
+    /* An empty one only told the sender that the rest had left. */
     while (zmq_msg_more(&frame) && receive_frame(channel, &frame))
-        result = error_set(err, EPROTO, "the message has too many frames");
+        if (zmq_msg_size(&frame))
+            result = error_set(err, EPROTO, "the message has too many frames");
     return result;
 }

@@ -2,7 +2,8 @@
  *
  * An address is the absolute path of a local socket, or HOST:PORT. A local peer is known by its
  * uid. TCP is always CURVE, and a listener admits only the keys that its context's gate allows;
- * with no gate it admits nobody. Nothing here blocks, and no queue drops a message.
+ * with no gate it admits nobody. No queue drops a message, and nothing here blocks but for
+ * the short waits of packed_env.h.
  */
 #pragma once
 
@@ -56,11 +57,6 @@ struct sender {
     const char *identity; /* if not: what the gate answered */
     const char *address;  /* if not */
 };
-
-/* An environment as one frame, which all messages that carry it share: a job on 1,000 nodes is
- * then neither encoded nor queued 1,000 times. It may be freed as soon as they are sent. */
-struct packed_env *env_pack(struct strings env);
-void packed_env_free(struct packed_env *packed);
 
 /* `to` is NULL on a channel that connects. -EHOSTUNREACH if that connection is gone. */
 int channel_send(struct channel *channel, const struct route *to, const struct message *message,
