@@ -201,9 +201,9 @@ static int open_state(struct server *server, const char *directory, struct arena
     server->state = arena_strdup(arena, resolved);
     if (service_claim(resolved, "head", err) < 0 ||
         store_open(arena_printf(arena, "%s/store.db", resolved), &server->store, err) < 0 ||
-        load_key(server, err) < 0 || settle_restored_backup(server, err) < 0)
+        load_key(server, err) < 0)
         return error_result(err);
-    return server_restore(server, err);
+    return settle_restored_backup(server, err);
 }
 
 static int start(struct server *server, const struct head_options *options, struct arena *arena,
@@ -217,7 +217,9 @@ static int start(struct server *server, const struct head_options *options, stru
         options->socket ? options->socket : arena_printf(arena, "%s/socket", server->state);
     if (socket[0] != '/')
         return error_set(err, EINVAL, "--socket needs an absolute path");
+    /* Nodes shake hands while the jobs are read, and do not back off meanwhile. */
     if (listen_remotely(server, server->cluster->spec.listen, err) < 0 ||
+        server_restore(server, err) < 0 ||
         channel_listen(server->context, socket, NULL, &server->local, err) < 0)
         return error_result(err);
     socket_watch_start(server->loop, &server->local_watch, server->local.socket, receive_local,
