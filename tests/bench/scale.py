@@ -1,6 +1,7 @@
 """One head with a fleet of nodes and a long queue, at a tenth of the size and at full size."""
 
 import os
+import signal
 import subprocess
 import time
 from functools import partial
@@ -17,7 +18,7 @@ SWEEPS = 10
 JOBS_OF_NODE = 100
 ENVIRONMENT = {f"BALLAST_{i}": os.urandom(250).hex() for i in range(128)}  # 64 KiB with its names
 REQUESTS = 500
-ROUNDS = 5
+ROUNDS = 21
 
 
 def cpu_seconds(pid):
@@ -83,7 +84,16 @@ class LargePool(Head):
         time.sleep(seconds)
         return (cpu_seconds(self.process.pid) - before) / seconds * 100
 
+    def signal(self, number):
+        self.process.send_signal(number)
+        self.fleet.send_signal(number)
+
+    def catch_up(self):
+        """After a freeze, every node's timers are due at once."""
+        wait_until(lambda: self.share_of_core(0.05) < 5, "a quiet head", pause=0)
+
     def __exit__(self, *_):
+        self.signal(signal.SIGCONT)
         stop(self.fleet, self.process)
 
 
@@ -96,36 +106,55 @@ def requests(pool):
             yield Figure(work, "s", ours, "an empty pool", theirs, most=3, tail=True)
 
 
-def costs(pool):
-    """Each one's unit, its values, and the most that it may be at full size."""
-    nodes_alone = [memory(pool.process.pid, "VmHWM", file="status")]
-    sweeps = [pool.submit_sweep() for _ in range(SWEEPS)]
-    sent, launched = zip(*(pool.replace_large() for _ in range(ROUNDS)), strict=True)
-    core = [pool.share_of_core() for _ in range(2)]
-    peak = [memory(pool.process.pid, "VmHWM", file="status")]
-    restarts = [pool.restart() for _ in range(3)]
+def costs(*pools):
+    """Each one's unit, its values by pool, and the most that it may be at full size."""
+
+    def in_turns(action, rounds):
+        """The machine's speed drifts, so the sizes alternate. One is frozen while the other runs."""
+
+        def turn(pool):
+            for other in pools:
+                other.signal(signal.SIGCONT if other is pool else signal.SIGSTOP)
+            pool.catch_up()
+            return action(pool)
+
+        return take_turns({pool: partial(turn, pool) for pool in pools}, rounds, warm_up=False)
+
+    def peak():
+        return {pool: [memory(pool.process.pid, "VmHWM", file="status")] for pool in pools}
+
+    nodes_alone = peak()
+    sweeps = in_turns(LargePool.submit_sweep, SWEEPS)
+    replacements = in_turns(LargePool.replace_large, ROUNDS)
+    sent, launched = (
+        {pool: [row[i] for row in replacements[pool]] for pool in pools} for i in (0, 1)
+    )
+    core = in_turns(LargePool.share_of_core, 2)
+    loaded = peak()
+    restarts = in_turns(LargePool.restart, 5)
     return {
         "Submitting a tenth of the waiting jobs as one sweep": ("s", sweeps, None),
         "Placing a job on every GPU, and sending it out": ("s", sent, 1),
         "The same, until every worker is launched": ("s", launched, None),
         "Restarting a killed head, until all nodes are back": ("s", restarts, 10),
         "The head's peak memory before any job waits": ("MiB", nodes_alone, None),
-        "The head's peak memory": ("MiB", peak, 300),
+        "The head's peak memory": ("MiB", loaded, 300),
         "The head's use of a core while nothing changes": ("%", core, 10),
     }
 
 
 def measure():
-    with LargePool(NODES // 10) as pool:
-        small = costs(pool)
-    with LargePool(NODES) as pool:
-        large = costs(pool)
-        yield from requests(pool)
-    for work, (unit, values, most) in large.items():
+    with LargePool(NODES) as large:
+        with LargePool(NODES // 10) as small:
+            measured = costs(small, large)
+        large.signal(signal.SIGCONT)
+        large.catch_up()
+        yield from requests(large)
+    for work, (unit, values, most) in measured.items():
         if most:
-            yield Figure(work, unit, values, most=most)
-    for work, (unit, values, _) in large.items():
-        yield Figure(work, unit, values, "at a tenth", small[work][1], most=10)
+            yield Figure(work, unit, values[large], most=most)
+    for work, (unit, values, _) in measured.items():
+        yield Figure(work, unit, values[large], "at a tenth", values[small], most=10)
 
 
 _harness.main(measure)

@@ -10,17 +10,17 @@
 #include "proto/transport.h"
 
 #include <ev.h>
+#include <stdatomic.h>
 
 enum {
     GPUS_OF_NODE = 8
 };
 
 struct fleet {
-    struct ev_loop *loop;
-    void *context;
-    size_t size, admitted;
+    size_t size;
+    atomic_size_t admitted;
     /* Workers, since the fleet last ran none. */
-    size_t ordered, launched, running;
+    atomic_size_t ordered, launched, running;
 };
 
 struct fleet_link {
@@ -33,6 +33,8 @@ struct fleet_link {
 
 struct fleet_node {
     struct fleet *fleet;
+    struct ev_loop *loop; /* of its group, as the context is */
+    void *context;
     struct membership membership;
     struct agent_core *core;
     struct agent_effects effects;

@@ -93,7 +93,7 @@ static void end_worker(struct pretended_worker *worker, int signal)
                                                   .ended_us = clock_wall_ms() * 1000,
                                                   .asked = signal,
                                                   .gone = true});
-    ev_timer_stop(fleet->loop, &worker->end);
+    ev_timer_stop(worker->node->loop, &worker->end);
     DL_DELETE(worker->node->workers, worker);
     free(worker);
     if (--fleet->running)
@@ -126,11 +126,11 @@ static void launch(struct fleet_node *node, const struct agent_effect *effect)
     if (effect->argv.count == 2 && strcmp(effect->argv.items[0], "sleep") == 0) {
         ev_timer_init(&worker->end, on_end, strtod(effect->argv.items[1], NULL), 0);
         worker->end.data = worker;
-        ev_timer_start(fleet->loop, &worker->end);
+        ev_timer_start(node->loop, &worker->end);
     }
     tell_of_worker(worker, (struct worker_status){.state = WORKER_RUNNING});
-    if (fleet->launched == fleet->size * GPUS_OF_NODE)
-        announce("launched", fleet->launched);
+    if ((size_t)worker->pid == fleet->size * GPUS_OF_NODE)
+        announce("launched", (size_t)worker->pid);
 }
 
 static void signal_worker(struct fleet_node *node, const struct agent_effect *effect, int signal)
@@ -163,8 +163,8 @@ void machine_perform(struct fleet_node *node, const struct agent_effect *effect)
 
     switch (effect->kind) {
     case AGENT_PREPARE:
-        node->fleet->ordered += effect->record->prepare.worker_count;
-        if (node->fleet->ordered == node->fleet->size * GPUS_OF_NODE)
+        if ((node->fleet->ordered += effect->record->prepare.worker_count) ==
+            node->fleet->size * GPUS_OF_NODE)
             announce("ordered", node->fleet->ordered);
         answer.kind = AGENT_PREPARED;
         answer.outcome = (struct agent_outcome){.master_port = 20000, .collective_port = 20001};

@@ -7,13 +7,16 @@
 #include "daemon/service.h"
 
 #include <err.h>
+#include <pthread.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <zmq.h>
 
 enum {
     JOIN_WITHIN_MS = 60000,
-    /* For each link: its own, and both ends of its monitor. */
-    SOCKETS_OF_NODE = 3 * AGENT_LINKS,
+    /* A group has a thread and a ZeroMQ context to itself. In one for all, the fleet's own lists of
+     * timers and free memory would grow with its size, which costs no real agent anything. */
+    NODES_OF_GROUP = 50,
 };
 
 static const char usage[] =
@@ -28,9 +31,10 @@ static void join(struct fleet *fleet, const struct membership *token, struct fle
 {
     struct channel channel;
     struct error err;
+    void *context = zmq_ctx_new();
 
-    if (channel_connect(fleet->context, token->address, token->head_key, &token->key, &channel,
-                        NULL, &err) < 0)
+    if (channel_connect(context, token->address, token->head_key, &token->key, &channel, NULL,
+                        &err) < 0)
         errx(1, "%s", err.message);
     for (size_t i = 0; i < fleet->size; i++) {
         struct membership *membership = &nodes[i].membership;
@@ -53,6 +57,43 @@ static void join(struct fleet *fleet, const struct membership *token, struct fle
             errx(1, "%s", reply.refusal.message);
     }
     channel_close(&channel);
+    zmq_ctx_term(context);
+}
+
+struct group {
+    struct fleet_node *nodes;
+    size_t count;
+    pthread_t thread;
+};
+
+static void *run_group(void *argument)
+{
+    const struct group *group = argument;
+    struct ev_loop *loop = ev_loop_new(0);
+    void *context = zmq_ctx_new();
+
+    for (struct fleet_node *node = group->nodes; node < group->nodes + group->count; node++) {
+        node->loop = loop;
+        node->context = context;
+        node_start(node);
+    }
+    ev_run(loop, 0);
+    return NULL;
+}
+
+static void run_groups(struct fleet_node *nodes, size_t size)
+{
+    size_t count = (size + NODES_OF_GROUP - 1) / NODES_OF_GROUP;
+    CLEANUP(free_pointer) struct group *groups = xcalloc(count, sizeof *groups);
+
+    for (size_t i = 0; i < count; i++) {
+        groups[i].nodes = nodes + i * NODES_OF_GROUP;
+        groups[i].count = MIN(NODES_OF_GROUP, size - i * NODES_OF_GROUP);
+        if (pthread_create(&groups[i].thread, NULL, run_group, &groups[i]) != 0)
+            errx(1, "cannot start a thread");
+    }
+    for (size_t i = 0; i < count; i++)
+        pthread_join(groups[i].thread, NULL);
 }
 
 int main(int argc, char **argv)
@@ -70,9 +111,7 @@ int main(int argc, char **argv)
         errx(2, "%s", err.message);
 
     service_prepare_process();
-    struct fleet fleet = {
-        .loop = ev_default_loop(0), .context = zmq_ctx_new(), .size = (size_t)size};
-    zmq_ctx_set(fleet.context, ZMQ_MAX_SOCKETS, (int)(size + 1) * SOCKETS_OF_NODE);
+    struct fleet fleet = {.size = (size_t)size};
     nodes = xcalloc(fleet.size, sizeof *nodes);
     for (size_t i = 0; i < fleet.size; i++) {
         nodes[i] = (struct fleet_node){.fleet = &fleet, .membership = token};
@@ -80,8 +119,6 @@ int main(int argc, char **argv)
                  argc > 3 ? argv[3] : "node", i + 1);
     }
     join(&fleet, &token, nodes);
-    for (size_t i = 0; i < fleet.size; i++)
-        node_start(&nodes[i]);
-    ev_run(fleet.loop, 0);
+    run_groups(nodes, fleet.size);
     return 0;
 }

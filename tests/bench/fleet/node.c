@@ -58,7 +58,7 @@ static void perform_effects(struct fleet_node *node)
         else if (effect.kind == AGENT_REFUSED)
             warnx("%s: %s", node->membership.name, effect.text);
         else if (effect.kind == AGENT_EXIT)
-            ev_break(node->fleet->loop, EVBREAK_ALL);
+            ev_break(node->loop, EVBREAK_ALL);
         else if (effect.kind == AGENT_MEASURE)
             machine_measure(node);
         else if (effect.kind == AGENT_EXAMINE)
@@ -89,7 +89,7 @@ static bool take_message(struct fleet_node *node, enum agent_link link)
 
 void node_act(struct fleet_node *node)
 {
-    struct ev_loop *loop = node->fleet->loop;
+    struct ev_loop *loop = node->loop;
 
     perform_effects(node);
     while (take_message(node, AGENT_CONTROL_LINK) || take_message(node, AGENT_OUTPUT_LINK))
@@ -147,8 +147,8 @@ static void watch(struct fleet_link *link, ev_io *watcher, void *socket,
     zmq_getsockopt(socket, ZMQ_FD, &fd, &(size_t){sizeof fd});
     ev_io_init(watcher, readable, fd, EV_READ);
     watcher->data = link;
-    ev_io_start(link->node->fleet->loop, watcher);
-    ev_feed_event(link->node->fleet->loop, watcher, EV_READ);
+    ev_io_start(link->node->loop, watcher);
+    ev_feed_event(link->node->loop, watcher, EV_READ);
 }
 
 void node_start(struct fleet_node *node)
@@ -162,7 +162,7 @@ void node_start(struct fleet_node *node)
     machine_describe(node);
     for (struct fleet_link *link = node->links; link < node->links + AGENT_LINKS; link++) {
         link->node = node;
-        if (channel_connect(node->fleet->context, membership->address, membership->head_key,
+        if (channel_connect(node->context, membership->address, membership->head_key,
                             &membership->key, &link->channel, &link->monitor, &err) < 0)
             errx(1, "%s", err.message);
         watch(link, &link->messages, link->channel.socket, on_message);
