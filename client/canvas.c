@@ -23,10 +23,6 @@ static size_t measure(const char *text, int room, int *width)
     static bool ready;
     size_t at = 0, length = strlen(text);
 
-    if (room >= 0 && length <= (size_t)room && text_plain_length(text, length) == length) {
-        *width = (int)length;
-        return length;
-    }
     if (!ready)
         setlocale(LC_CTYPE, "C.UTF-8");
     ready = true;
@@ -48,7 +44,12 @@ void table_text(struct table *table, const char *text, enum colour colour)
     struct cell *cell = ARENA_APPEND(&table->arena, table->cells, table->cell_count);
 
     text = text && *text ? text : "-";
-    text_append_printable(&safe, text, strlen(text));
+    size_t length = strlen(text);
+    if (text_plain_length(text, length) == length) {
+        *cell = (struct cell){arena_strndup(&table->arena, text, length), (int)length, colour};
+        return;
+    }
+    text_append_printable(&safe, text, length);
     *cell = (struct cell){arena_strdup(&table->arena, safe.data), .colour = colour};
     measure(cell->text, INT32_MAX / 2, &cell->width);
 }
@@ -123,8 +124,8 @@ void canvas_put(const struct canvas *canvas, enum colour colour, const char *tex
 static int put_cell(const struct canvas *canvas, const struct cell *cell, int room)
 {
     bool cut = cell->width > room;
-    int width;
-    size_t length = measure(cell->text, room - cut, &width);
+    int width = cell->width;
+    size_t length = cut ? measure(cell->text, room - 1, &width) : strlen(cell->text);
 
     put_bytes(canvas, cell->colour, cell->text, length, cut ? "…" : "");
     return width + cut;
@@ -202,7 +203,8 @@ void table_draw(const struct table *table, const struct canvas *canvas)
         if (column + 1 == shown)
             fputc('\n', canvas->out);
         else
-            fprintf(canvas->out, "%*s", widths[column] - used + COLUMN_GAP, "");
+            while (used++ < widths[column] + COLUMN_GAP)
+                fputc_unlocked(' ', canvas->out);
     }
 }
 

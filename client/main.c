@@ -4,6 +4,7 @@
 #include "client/pool.h"
 #include "client/print.h"
 #include "client/verb.h"
+#include "proto/json_tree.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static int dispatch(int argc, char **argv)
 int main(int argc, char **argv)
 {
     print_prepare();
+    json_trees_use_arenas();
     int status = dispatch(argc, argv);
 
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {

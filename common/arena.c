@@ -63,11 +63,14 @@ char *arena_strndup(struct arena *arena, const char *text, size_t length)
 
 char *arena_printf(struct arena *arena, const char *format, ...)
 {
+    char usual[USUAL_PRINTF_SIZE];
     va_list arguments;
 
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    size_t size = (size_t)vsnprintf(usual, sizeof usual, format, arguments) + 1;
     va_end(arguments);
+    if (size && size <= sizeof usual)
+        return arena_strndup(arena, usual, size - 1);
 
     char *text = arena_alloc(arena, size, 1);
     va_start(arguments, format);

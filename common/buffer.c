@@ -54,11 +54,16 @@ void buffer_append_integer(struct buffer *buffer, int64_t value)
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
+    char usual[USUAL_PRINTF_SIZE];
     va_list arguments;
 
     va_start(arguments, format);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    size_t length = (size_t)vsnprintf(usual, sizeof usual, format, arguments);
     va_end(arguments);
+    if (length < sizeof usual) {
+        buffer_append(buffer, usual, length);
+        return;
+    }
 
     va_start(arguments, format);
     vsnprintf(buffer_reserve(buffer, length), length + 1, format, arguments);

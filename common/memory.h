@@ -10,6 +10,11 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* Formatting into a stack buffer of this size first spares most texts a pass to measure them. */
+enum {
+    USUAL_PRINTF_SIZE = 256
+};
+
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
 /* NULL gives NULL. */

@@ -4,6 +4,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "proto/json_tree.h"
 
 #include <fcntl.h>
 #include <link.h>
@@ -115,6 +116,7 @@ void service_prepare_process(void)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    json_trees_use_arenas();
     dl_iterate_phdr(unmap_read_only_pages, NULL);
 }
 

@@ -1,6 +1,7 @@
 #include "proto/codec.h"
 
 #include "common/cleanup.h"
+#include "proto/json_tree.h"
 
 #include <cjson/cJSON.h>
 #include <inttypes.h>
@@ -128,13 +129,16 @@ static bool schema_has(const struct schema *schema, const char *name)
     return false;
 }
 
-/* Most of a schema's fields are absent, and the first letter rules out most members. */
-static const cJSON *member_named(const cJSON *object, const char *name)
+/* Members mostly come in the schema's order, so those already taken need no second look. Most of
+ * its fields are absent, and the first letter rules out most members. */
+static const cJSON *take_member(const cJSON **untaken, const char *name)
 {
-    const cJSON *member = object ? object->child : NULL;
+    const cJSON *member = *untaken;
 
     while (member && (*member->string != *name || strcmp(member->string, name) != 0))
         member = member->next;
+    if (member && member == *untaken)
+        *untaken = member->next;
     return member;
 }
 
@@ -144,13 +148,13 @@ int codec_from_json(const struct schema *schema, const cJSON *json, struct arena
     memset(value, 0, schema->size);
     if (json && !cJSON_IsObject(json))
         return error_set(err, EPROTO, "expected an object");
+    const cJSON *untaken = json ? json->child : NULL;
     for (size_t i = 0; i < schema->field_count; i++) {
         const struct codec_field *field = &schema->fields[i];
-        if (field_from_json(field, member_named(json, field->name), arena, value, err) < 0)
+        if (field_from_json(field, take_member(&untaken, field->name), arena, value, err) < 0)
             return error_context(err, "%s", field->name);
     }
-    for (const cJSON *member = json && schema->strict ? json->child : NULL; member;
-         member = member->next)
+    for (const cJSON *member = schema->strict ? untaken : NULL; member; member = member->next)
         if (!schema_has(schema, member->string))
             return error_set(err, EPROTO,
                              "'%.64s' is unknown to traind " TRAIND_VERSION
@@ -162,9 +166,9 @@ int codec_from_json(const struct schema *schema, const cJSON *json, struct arena
 int codec_parse(const struct schema *schema, const char *text, size_t length, struct arena *arena,
                 void *value, struct error *err)
 {
-    CLEANUP(codec_free_json) cJSON *json = cJSON_ParseWithLength(text, length);
+    CLEANUP(json_tree_free) struct json_tree tree = json_tree_parse(text, length);
 
-    if (!json)
+    if (!tree.root)
         return error_set(err, EPROTO, "it is not JSON");
-    return codec_from_json(schema, json, arena, value, err);
+    return codec_from_json(schema, tree.root, arena, value, err);
 }

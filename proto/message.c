@@ -1,6 +1,7 @@
 #include "proto/message.h"
 
 #include "common/cleanup.h"
+#include "proto/json_tree.h"
 #include "proto/schemas.h"
 
 #include <cjson/cJSON.h>
@@ -51,7 +52,8 @@ char *message_encode(const struct message *message)
 int message_decode(const char *text, size_t length, struct arena *arena, struct message *message,
                    struct error *err)
 {
-    CLEANUP(codec_free_json) cJSON *json = cJSON_ParseWithLength(text, length);
+    CLEANUP(json_tree_free) struct json_tree tree = json_tree_parse(text, length);
+    const cJSON *json = tree.root;
     struct envelope envelope;
 
     memset(message, 0, sizeof *message);

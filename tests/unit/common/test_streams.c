@@ -1,4 +1,5 @@
 /* Capped logs, and users' bytes as text. */
+#include "common/arena.h"
 #include "common/capped_log.h"
 #include "common/cleanup.h"
 #include "common/file.h"
@@ -58,11 +59,26 @@ static void stray_bytes_and_escapes_stay_text(void **state)
     assert_string_equal(buffer_text(&terminal), "caf\xc3\xa9 \\xff\\x1b[2J\\xed\\xa0\\x80");
 }
 
+static void formatted_text_of_any_length_is_whole(void **state)
+{
+    (void)state;
+    char text[2 * USUAL_PRINTF_SIZE] = "";
+
+    for (size_t length = 0; length + 1 < sizeof text; text[length++] = 'x') {
+        CLEANUP(arena_free) struct arena arena = {0};
+        CLEANUP(buffer_free) struct buffer buffer = {0};
+        buffer_printf(&buffer, "%s", text);
+        assert_string_equal(buffer_text(&buffer), text);
+        assert_string_equal(arena_printf(&arena, "%s", text), text);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_past_its_limit_keeps_its_start_and_its_end),
         cmocka_unit_test(stray_bytes_and_escapes_stay_text),
+        cmocka_unit_test(formatted_text_of_any_length_is_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

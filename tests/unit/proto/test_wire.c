@@ -1,5 +1,6 @@
 /* Messages as text, and over real sockets on loopback. */
 #include "common/cleanup.h"
+#include "proto/json_tree.h"
 #include "proto/membership.h"
 #include "proto/transport.h"
 #include "tests/unit/unit.h"
@@ -52,6 +53,39 @@ static void another_version_is_understood_or_told_why_not(void **state)
         assert_contains(err.message, refused[i][1]);
         assert_int_equal(got.id, 9);
     }
+}
+
+static void members_may_come_in_any_order(void **state)
+{
+    (void)state;
+    CLEANUP(arena_free) struct arena arena = {0};
+    const char *const members[] = {"\"name\":\"n\"", "\"argv\":[\"a\"]", "\"env\":[\"E=e\"]"};
+    const char *const orders[] = {"012", "021", "102", "120", "201", "210"};
+    struct message got;
+    struct error err;
+
+    for (size_t i = 0; i < sizeof orders / sizeof *orders; i++) {
+        const char *text = arena_printf(
+            &arena,
+            "{\"body\":{\"spec\":{%s,%s,%s},\"uid\":\"u\"},\"protocol\":1,\"type\":\"submit\"}",
+            members[orders[i][0] - '0'], members[orders[i][1] - '0'], members[orders[i][2] - '0']);
+        assert_int_equal(decode(text, &got, &arena, &err), 0);
+        assert_string_equal(got.submit.spec.name, "n");
+        assert_string_equal(got.submit.spec.argv.items[0], "a");
+        assert_string_equal(got.submit.spec.env.items[0], "E=e");
+    }
+}
+
+static void a_program_that_parses_into_arenas_reads_the_same(void **state)
+{
+    CLEANUP(arena_free) struct arena arena = {0};
+    struct message got;
+    struct error err;
+
+    json_trees_use_arenas();
+    bytes_and_large_numbers_arrive_unchanged(state);
+    members_may_come_in_any_order(state);
+    assert_int_equal(decode("{\"type\":\"list\",\"body\":{\"all\"", &got, &arena, &err), -EPROTO);
 }
 
 static void a_token_survives_a_wrapped_line_but_not_a_cut(void **state)
@@ -134,8 +168,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_and_large_numbers_arrive_unchanged),
         cmocka_unit_test(another_version_is_understood_or_told_why_not),
+        cmocka_unit_test(members_may_come_in_any_order),
         cmocka_unit_test(a_token_survives_a_wrapped_line_but_not_a_cut),
         cmocka_unit_test(tcp_admits_only_the_keys_that_the_gate_knows),
+        cmocka_unit_test(a_program_that_parses_into_arenas_reads_the_same),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
