@@ -133,20 +133,25 @@ void output_finish(struct output *output)
 {
     /* A process outside the tree may hold the pipe, so its end is not waited for. */
     int64_t deadline = 0;
+    bool stalled = false;
 
     do {
         while (copier_is_behind(output)) {
             struct pollfd copier = output_awaits(output);
-            if (poll(&copier, 1, FINISH_WITHIN_MS) <= 0)
-                close_copier(output);
-            else
+            if (poll(&copier, 1, FINISH_WITHIN_MS) > 0) {
                 output_advance(output);
+                continue;
+            }
+            close_copier(output);
+            stalled = true;
         }
         output_advance(output);
         if (!deadline)
             deadline = clock_steady_ms() + 2 * FINISH_WITHIN_MS;
     } while (output->length && clock_steady_ms() < deadline);
 
+    if (stalled)
+        output_remark(output, "the output file lacks its end", "writing to it stalled");
     if (output->copier >= 0) {
         shutdown(output->copier, SHUT_WR);
         poll(&(struct pollfd){.fd = output->copier, .events = POLLIN}, 1, FINISH_WITHIN_MS);

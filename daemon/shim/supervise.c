@@ -165,7 +165,7 @@ static bool is_in_worker(const struct process *process, const void *context)
 /* The worker names the process, so only one of its own is believed. */
 static void print_stack(const struct shim *shim)
 {
-    CLEANUP(close_fd) int fd = open(SPOOL_PROGRESS, O_RDONLY | O_CLOEXEC);
+    CLEANUP(close_fd) int fd = open(SPOOL_PROGRESS, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     struct progress_block block;
     struct process process;
 

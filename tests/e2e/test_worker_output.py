@@ -85,6 +85,18 @@ def test_an_output_file_that_fills_up_costs_only_the_file(pool):
     assert "cannot write the output file '/dev/full'" in printed and "\n199999\n" in printed
 
 
+def test_an_output_file_that_stalls_at_the_end_is_said_to_be_cut(pool):
+    until_held_up = """
+import os, select
+while select.select([], [1], [], 1)[1]:
+    os.write(1, b"x" * 99 + b"\\n")
+"""
+    os.mkfifo(fifo := pool.dir / "unread")
+    with open(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)):
+        printed = pool.run(yaml=job(python(until_held_up), output=str(fifo))).stdout
+    assert printed.endswith("traind: the output file lacks its end: writing to it stalled\n")
+
+
 def test_reports_of_any_length_arrive_and_a_torn_one_holds_nothing_up(pool):
     code = """
 import json, os, time
