@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torch_cuda import Cuda
 
 from traind import TraindError, set_epoch
-from traind.torch import ArrayLoader, _array_loader, prepare_data_loader
+from traind.torch import ArrayLoader, _array_loader, _group, prepare_data_loader
 
 
 def ids(loader, steps=None):
@@ -107,6 +107,18 @@ def test_last_step_is_padded_dropped_or_exact():
         return paddings, ids(counting(5, 4, drop_last=True)), ids(counting(5, 4, evaluation=True))
 
     assert on_ranks(2, work) == [([0, 0], [[0, 1]], [[0, 1], [4]]), ([0, 1], [[2, 3]], [[2, 3]])]
+
+
+def test_ranks_that_would_split_different_orders_are_told():
+    def work(rank):
+        _group.join_group()
+        with pytest.raises(ValueError, match="seed=1 on rank 1 but 0 on rank 0"):
+            counting(8, 4, shuffle=True, seed=rank)
+        with pytest.raises(ValueError, match="dataset_size=9 on rank 1 but 8 on rank 0"):
+            counting(8 + rank, 4)
+        return ids(counting(4, 4, seed=rank))
+
+    assert on_ranks(2, work) == [[[0, 1]], [[2, 3]]]
 
 
 def test_empty_arrays_give_no_batches():

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import operator
 import os
 import warnings
@@ -16,6 +17,7 @@ from .._library import TraindError
 from .._report import watch_this_worker
 from .._worker import open_worker, resolve
 from ._devices import get_device, make_current
+from ._group import exchange
 from ._model import allow_uneven_forwards
 from ._position import Position
 from ._split import Step
@@ -62,6 +64,17 @@ def _gpu_worker() -> ctypes.c_void_p | None:
     except TraindError as error:
         warnings.warn(f"ArrayLoader copies through torch, which is slower: {error}", stacklevel=3)
         return None
+
+
+def _require_same_on_all_ranks(settings: dict[str, Any]) -> None:
+    """Each rank takes its share of one order, so ranks that differ repeat and miss samples."""
+    first, *others = exchange("an ArrayLoader's settings", settings)
+    for (rank, theirs), name in itertools.product(enumerate(others, 1), settings):
+        if theirs[name] != first[name]:
+            raise ValueError(
+                f"ArrayLoader has {name}={theirs[name]} on rank {rank} but {first[name]} on rank 0; "
+                "give every rank the same arrays and arguments, and traind splits them"
+            )
 
 
 class ArrayLoader:
@@ -111,6 +124,13 @@ class ArrayLoader:
         )
         if dist.is_initialized():
             options.rank, options.world_size = dist.get_rank(), dist.get_world_size()
+            _require_same_on_all_ranks(
+                self._identity
+                | {
+                    "seed": self._seed if shuffle else 0,
+                    "global_batch_size": self.global_batch_size,
+                }
+            )
         else:
             placement = resolve()
             options.rank, options.world_size = placement.rank, placement.world_size

@@ -92,6 +92,7 @@ def _wait_for(store: Store, key_by_rank: list[str], topic: str) -> None:
             missing = [rank for rank, key in enumerate(key_by_rank) if not store.check([key])]
             raise TraindError(
                 f"ranks {missing} did not come to compare {topic} in {EXCHANGE_TIMEOUT_S:g}s; "
-                "prepare and iterate a loader on every rank, or pass add_dist_sampler=False"
+                "make and iterate the loader on every rank, or prepare it with "
+                "add_dist_sampler=False"
             )
         time.sleep(min(0.001 + waited / 10, 0.5))
