@@ -1,7 +1,9 @@
 /* Messages as text, and over real sockets on loopback. */
 #include "common/cleanup.h"
+#include "common/file.h"
 #include "proto/json_tree.h"
 #include "proto/membership.h"
+#include "proto/packed_env.h"
 #include "proto/transport.h"
 #include "tests/unit/unit.h"
 
@@ -163,6 +165,56 @@ static void tcp_admits_only_the_keys_that_the_gate_knows(void **state)
     zmq_ctx_term(context);
 }
 
+static void receive(struct channel *channel, struct arena *arena, struct sender *from,
+                    struct message *message)
+{
+    struct error err;
+
+    assert_int_equal(zmq_poll(&(zmq_pollitem_t){channel->socket, 0, ZMQ_POLLIN, 0}, 1, 60000), 1);
+    assert_int_equal(channel_receive(channel, arena, from, message, &err), 0);
+}
+
+static void a_node_that_reads_nothing_holds_up_no_sender_and_loses_no_environment(void **state)
+{
+    (void)state;
+    enum {
+        ORDERS = 300
+    };
+    CLEANUP(arena_free) struct arena arena = {0};
+    char directory[] = "/tmp/traind-test-XXXXXX";
+    const char *path = arena_printf(&arena, "%s/socket", mkdtemp(directory));
+    const char *variables[] = {arena_printf(&arena, "BALLAST=%65536s", ""), "LAST=\xff"};
+    struct message order = {MSG_PREPARE, .packed_env = env_pack((struct strings){variables, 2})};
+    void *context = zmq_ctx_new();
+    struct channel head, node;
+    struct message got;
+    struct sender from;
+    struct error err;
+
+    order.prepare =
+        (struct prepare){.id.uid = "u", .user = "u", .run_dir = "/", .attempt_key = "k"};
+    assert_int_equal(channel_listen(context, path, NULL, &head, &err), 0);
+    assert_int_equal(channel_connect(context, path, NULL, NULL, &node, NULL, &err), 0);
+    assert_int_equal(zmq_setsockopt(node.socket, ZMQ_RCVHWM, &(int){1}, sizeof(int)), 0);
+    assert_int_equal(channel_send(&node, NULL, &(struct message){.type = MSG_POOL}, &err), 0);
+    receive(&head, &arena, &from, &got);
+    for (order.id = 0; order.id < ORDERS; order.id++)
+        assert_int_equal(channel_send(&head, &from.route, &order, &err), 0);
+    packed_env_free(order.packed_env);
+    for (int id = 0; id < ORDERS; id++) {
+        receive(&node, &arena, NULL, &got);
+        assert_int_equal(got.id, id);
+        assert_int_equal(got.prepare.spec.env.count, 2);
+        assert_string_equal(got.prepare.spec.env.items[0], variables[0]);
+        assert_string_equal(got.prepare.spec.env.items[1], variables[1]);
+    }
+
+    channel_close(&node);
+    channel_close(&head);
+    zmq_ctx_term(context);
+    assert_int_equal(directory_remove(directory, &err), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +223,7 @@ int main(void)
         cmocka_unit_test(members_may_come_in_any_order),
         cmocka_unit_test(a_token_survives_a_wrapped_line_but_not_a_cut),
         cmocka_unit_test(tcp_admits_only_the_keys_that_the_gate_knows),
+        cmocka_unit_test(a_node_that_reads_nothing_holds_up_no_sender_and_loses_no_environment),
         cmocka_unit_test(a_program_that_parses_into_arenas_reads_the_same),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
