@@ -13,6 +13,8 @@ enum {
     LAST_MESSAGES_MS = 1000,
     /* While the core is not being ticked as it asks. */
     IDLE_WAKE_MS = 200,
+    /* One cannot keep up with the handshakes of a large pool whose head has restarted. */
+    NETWORK_THREADS = 2,
 };
 
 static void cluster_free(struct cluster_file *cluster)
@@ -267,6 +269,8 @@ int head_main(int argc, char **argv)
         .context = zmq_ctx_new(),
         .started = clock_wall_ms(),
     };
+    if (!options.personal)
+        zmq_ctx_set(server.context, ZMQ_IO_THREADS, NETWORK_THREADS);
     ev_set_userdata(server.loop, &server);
     status = start(&server, &options, &arena, &err) < 0 ? service_fail(&options.ready_fd, &err) : 0;
     if (status == 0)
