@@ -7,11 +7,9 @@
 #include "proto/json_tree.h"
 
 #include <fcntl.h>
-#include <link.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 #include <zmq.h>
@@ -84,26 +82,6 @@ int service_claim(const char *directory, const char *role, struct error *err)
     return 0;
 }
 
-/* ZeroMQ and libsystemd bring some twenty libraries that are linked, set up and never called.
- * Unmapped, their pages are the first that the kernel reclaims. Those in use come back by
- * themselves. This must precede any dlopen, as a vendor's library may rewrite its own code. */
-static int unmap_read_only_pages(struct dl_phdr_info *library, size_t size, void *unused)
-{
-    (void)size, (void)unused;
-    uintptr_t page = (uintptr_t)getpagesize();
-
-    for (size_t i = 0; i < library->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &library->dlpi_phdr[i];
-        uintptr_t address = library->dlpi_addr + segment->p_vaddr;
-        uintptr_t begin = (address + page - 1) / page * page;
-        uintptr_t end = (address + segment->p_filesz) / page * page;
-
-        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W) && begin < end)
-            madvise((void *)begin, end - begin, MADV_DONTNEED); // NOLINT(performance-no-int-to-ptr)
-    }
-    return 0;
-}
-
 void service_prepare_process(void)
 {
     struct rlimit files;
@@ -117,7 +95,6 @@ void service_prepare_process(void)
         setrlimit(RLIMIT_NOFILE, &files);
     }
     json_trees_use_arenas();
-    dl_iterate_phdr(unmap_read_only_pages, NULL);
 }
 
 static bool has_message(void *socket)

@@ -24,8 +24,7 @@ void service_notify(struct ev_loop *loop);
 int service_claim(const char *directory, const char *role, struct error *err);
 /* The pid that holds that lock, or 0. Not for the holder, which would lose it. */
 pid_t service_holder(const char *directory);
-/* Ignore SIGPIPE, unblock signals, raise the limit on open files, and unmap what only linking used.
- */
+/* Ignore SIGPIPE, unblock signals, and raise the limit on open files. */
 void service_prepare_process(void);
 
 /* A ZeroMQ socket in libev's loop. Its descriptor signals only changes, and a send can swallow
