@@ -23,7 +23,7 @@ class BuildWithPrograms(build_py):
         if self.editable_mode:  # the package then finds the checkout's build folder
             return
         native = package / "_native"
-        for folder in "bin", "lib", "include", "python":
+        for folder in "bin", "lib", "include":
             shutil.copytree(Path(BUILD, folder), native / folder)
         (native / "lib" / "libtraind.so").unlink()  # a wheel holds no links, only second copies
         shutil.copy("/usr/share/javascript/chart.js/chart.min.js", native / "lib")

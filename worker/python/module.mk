@@ -3,7 +3,7 @@
 PACKAGES += python3-dev
 
 # Found beside the library, which it shares with ctypes.
-QUICK_MODULE := $(BUILD)/python/_quick.abi3.so
+QUICK_MODULE := $(BUILD)/lib/libtraind-python.so
 PYTHON_HEADERS := $$(pkg-config --cflags python3 | sed 's/-I/-isystem /g')
 LINT_FLAGS += $(PYTHON_HEADERS)
 $(call objects,worker/python/native/quick.c): private override CPPFLAGS += $(PYTHON_HEADERS)

@@ -6,7 +6,6 @@ import functools
 import os
 import shutil
 import sys
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,13 +47,13 @@ def library() -> ctypes.CDLL:
         raise TraindError(f"cannot load libtraind ({error}); {_HOW_TO_INSTALL}") from None
 
 
-def extension(name: str) -> ModuleType | None:
-    """A compiled module that was built with the library. A Python with no GIL can load none."""
-    path = Path(library()._name).parent.parent / "python" / f"{name}.abi3.so"
-    if "t" in sys.abiflags or not path.is_absolute() or not path.exists():
+def quick_module() -> ModuleType | None:
+    """The compiled module that lies beside the library. A Python with no GIL cannot use it."""
+    if "t" in sys.abiflags:
         return None
-    loader = ExtensionFileLoader(name, str(path))
-    return loader.create_module(ModuleSpec(name, loader, origin=str(path)))
+    beside = ctypes.PyDLL(str(Path(library()._name).with_name("libtraind-python.so")))
+    module: ModuleType = ctypes.PYFUNCTYPE(ctypes.py_object)(("PyInit__quick", beside))()
+    return module
 
 
 class Function:

@@ -17,7 +17,7 @@ from types import TracebackType
 from typing import Any
 
 from ._checkpoint import Checkpoint
-from ._library import Function, TraindError, extension
+from ._library import Function, TraindError, quick_module
 from ._progress import offer_stacks
 
 _NO_STEP = -1
@@ -100,7 +100,7 @@ def _begin_reporting(metrics: object, step: object) -> bool:
     """Stands in for the quick way at first, so that a pool's file that cannot be written raises."""
     global _try_report
     watch_this_worker()
-    module = extension("_quick")
+    module = quick_module()
     _try_report = module.try_report if module else lambda *_: False
     return False
 
