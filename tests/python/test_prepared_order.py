@@ -333,6 +333,18 @@ def test_resuming_a_sampler_that_shuffles_in_place_gets_a_warning():
     alone(work)
 
 
+def test_values_left_in_the_store_by_an_earlier_launch_are_not_read():
+    def work(rank):
+        _group.join_group()
+        first = _group.exchange("a seed", 0)
+        torch.distributed.barrier()
+        _group._launch = ""
+        _group._exchanges.clear()
+        return first, _group.exchange("a seed", 10 + rank)
+
+    assert on_ranks(3, work) == [([0, 0, 0], [10, 11, 12])] * 3
+
+
 def test_rank_that_prepares_alone_is_told_who_is_missing():
     def work(rank):
         _group.join_group()

@@ -68,7 +68,9 @@ def _gpu_worker() -> ctypes.c_void_p | None:
 
 def _require_same_on_all_ranks(settings: dict[str, Any]) -> None:
     """Each rank takes its share of one order, so ranks that differ repeat and miss samples."""
-    first, *others = exchange("an ArrayLoader's settings", settings)
+    first, *others = exchange(
+        "an ArrayLoader's settings", settings, "make it on every rank, with no barrier between them"
+    )
     for (rank, theirs), name in itertools.product(enumerate(others, 1), settings):
         if theirs[name] != first[name]:
             raise ValueError(

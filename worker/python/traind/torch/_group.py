@@ -3,8 +3,11 @@
 import atexit
 import collections
 import datetime
+import functools
 import json
 import time
+import uuid
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +21,11 @@ from .._worker import resolve
 from ._devices import get_device, make_current
 
 EXCHANGE_TIMEOUT_S = 600.0
+_PREPARE_EVERYWHERE = "prepare and iterate a loader on every rank, or pass add_dist_sampler=False"
 
+# torchrun's store outlives a restart, so keys begin with a name that rank 0 gives this launch.
+# Each rank asks for it under a new key, where no earlier launch can have left an answer.
+_launch = ""
 _exchanges: collections.Counter[str] = collections.Counter()
 
 
@@ -61,30 +68,51 @@ def _leave_group() -> None:
         dist.destroy_process_group()
 
 
-def exchange(topic: str, value: Any) -> list[Any]:
-    """Every rank's `value`, by rank. All ranks call it.
+def exchange(topic: str, value: Any, advice: str = _PREPARE_EVERYWHERE) -> list[Any]:
+    """Every rank's `value`, by rank. All ranks call it; `advice` is for when some do not.
 
     It goes through the store, so that it cannot be paired with one of the script's collectives.
     """
+    global _launch
     rank, world_size = dist.get_rank(), dist.get_world_size()
     if world_size == 1:
         return [value]
+    wait = functools.partial(_wait_for, topic=topic, advice=advice)
+    shared = PrefixStore("traind/", dist.distributed_c10d._get_default_store())
+    before = mark(WAITING_FOR_RANKS)
+    meanwhile = None
+    if not _launch:
+        question = uuid.uuid4().hex
+        shared.append("questions", f"{question} ")
+        meanwhile = functools.partial(_answer, shared, question) if rank == 0 else None
+        wait(shared, [question], meanwhile)
+        _launch = shared.get(question).decode()
+
     _exchanges[topic] += 1
-    prefix = f"traind/{topic}/{_exchanges[topic]}/"
-    store = PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+    store = PrefixStore(f"{_launch}/{topic}/{_exchanges[topic]}/", shared)
     values = [f"value/{other}" for other in range(world_size)]
     store.set(values[rank], json.dumps(value))
-    before = mark(WAITING_FOR_RANKS)
-    _wait_for(store, values, topic)
+    wait(store, values, meanwhile)
     result = [json.loads(text) for text in store.multi_get(values)]
     store.set(f"read/{rank}", "")
     if rank == 0:  # It hosts the store, and must not exit before the others have read.
-        _wait_for(store, [f"read/{other}" for other in range(world_size)], topic)
+        wait(store, [f"read/{other}" for other in range(world_size)], None)
     mark(before)
     return result
 
 
-def _wait_for(store: Store, key_by_rank: list[str], topic: str) -> None:
+def _answer(store: Store, launch: str) -> None:
+    questions = store.get("questions").decode().split()
+    store.multi_set(questions, [launch] * len(questions))
+
+
+def _wait_for(
+    store: Store,
+    key_by_rank: list[str],
+    meanwhile: Callable[[], None] | None,
+    topic: str,
+    advice: str,
+) -> None:
     start = time.monotonic()
     while not store.check(key_by_rank):
         waited = time.monotonic() - start
@@ -92,7 +120,8 @@ def _wait_for(store: Store, key_by_rank: list[str], topic: str) -> None:
             missing = [rank for rank, key in enumerate(key_by_rank) if not store.check([key])]
             raise TraindError(
                 f"ranks {missing} did not come to compare {topic} in {EXCHANGE_TIMEOUT_S:g}s; "
-                "make and iterate the loader on every rank, or prepare it with "
-                "add_dist_sampler=False"
+                + advice
             )
+        if meanwhile:
+            meanwhile()
         time.sleep(min(0.001 + waited / 10, 0.5))
