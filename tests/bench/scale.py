@@ -37,6 +37,14 @@ class LargePool(Head):
         self.time_of("admitted")
         self.holder = self.submit_large()
         self.time_of("launched")
+        self.nodes_alone = self.peak_memory()
+        self.sweeps = [self.submit_sweep() for _ in range(SWEEPS)]
+        self.wait_until_steady()
+        # A freeze lines up the nodes' timers, and the head would then take their news in batches.
+        self.core = [self.share_of_core() for _ in range(2)]
+
+    def peak_memory(self):
+        return [memory(self.process.pid, "VmHWM", file="status")]
 
     def time_of(self, event):
         """When the fleet next announces this."""
@@ -120,17 +128,14 @@ def costs(*pools):
 
         return take_turns({pool: partial(turn, pool) for pool in pools}, rounds, warm_up=False)
 
-    def peak():
-        return {pool: [memory(pool.process.pid, "VmHWM", file="status")] for pool in pools}
-
-    nodes_alone = peak()
-    sweeps = in_turns(LargePool.submit_sweep, SWEEPS)
+    nodes_alone, sweeps, core = (
+        {pool: getattr(pool, name) for pool in pools} for name in ("nodes_alone", "sweeps", "core")
+    )
     replacements = in_turns(LargePool.replace_large, ROUNDS)
     sent, launched = (
         {pool: [row[i] for row in replacements[pool]] for pool in pools} for i in (0, 1)
     )
-    core = in_turns(LargePool.share_of_core, 2)
-    loaded = peak()
+    loaded = {pool: pool.peak_memory() for pool in pools}
     restarts = in_turns(LargePool.restart, 5)
     return {
         "Submitting a tenth of the waiting jobs as one sweep": ("s", sweeps, None),
@@ -144,9 +149,9 @@ def costs(*pools):
 
 
 def measure():
-    with LargePool(NODES) as large:
-        with LargePool(NODES // 10) as small:
-            measured = costs(small, large)
+    with LargePool(NODES // 10) as small, LargePool(NODES) as large:
+        measured = costs(small, large)
+        small.signal(signal.SIGSTOP)
         large.signal(signal.SIGCONT)
         large.catch_up()
         yield from requests(large)
