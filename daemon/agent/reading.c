@@ -21,10 +21,10 @@
 static char block[REPORT_LINE_LIMIT + 1];
 
 /* A worker's lease on its file would make a blocking open wait. */
-static int open_workers_file(const struct spooled_worker *worker, const char *name)
+static int open_workers_file(const struct spooled_worker *worker, const char *name, int access)
 {
     CLEANUP(free_pointer) char *path = worker_path(worker, name);
-    return open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return open(path, access | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
 static void read_output(const struct spooled_worker *worker, struct agent_event *read)
@@ -49,7 +49,7 @@ static void read_output(const struct spooled_worker *worker, struct agent_event 
 static size_t read_outbox(const struct spooled_worker *worker, int reports, int64_t offset,
                           char *into, size_t room)
 {
-    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS);
+    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS, O_RDONLY);
     int64_t past_end = offset - lseek(reports, 0, SEEK_END);
     struct outbox outbox;
     size_t length;
@@ -69,7 +69,7 @@ static size_t read_outbox(const struct spooled_worker *worker, int reports, int6
 static void read_reports(const struct spooled_worker *worker, bool final, struct agent_event *read)
 {
     static const size_t sizes[] = {AGENT_CHUNK_BYTES, sizeof block};
-    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_REPORTS);
+    CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_REPORTS, O_RDONLY);
 
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         ssize_t got = fd < 0 ? -1 : pread(fd, block, sizes[i], read->offset);
@@ -110,6 +110,19 @@ static bool is_suspended(pid_t pid)
     return false;
 }
 
+/* A process may die with reports in the outbox, under a script that goes on for hours. */
+static void rescue_reports(const struct spooled_worker *worker, int sampled)
+{
+    int64_t waiting = 0;
+
+    if (pread(sampled, &waiting, sizeof waiting, OUTBOX_AT) != sizeof waiting || !waiting)
+        return;
+    CLEANUP(close_fd) int progress = open_workers_file(worker, SPOOL_PROGRESS, O_RDWR);
+    CLEANUP(close_fd) int reports = open_workers_file(worker, SPOOL_REPORTS, O_RDWR | O_APPEND);
+    if (progress >= 0 && reports >= 0)
+        outbox_rescue(progress, reports);
+}
+
 void workers_sample(struct spooled_attempt *attempt)
 {
     const struct prepare *prepare = &attempt->record->prepare;
@@ -119,10 +132,11 @@ void workers_sample(struct spooled_attempt *attempt)
     for (size_t i = 0; i < prepare->worker_count; i++) {
         const struct spooled_worker *worker = &attempt->workers[i];
         struct progress_block *progress = &samples[i].block;
-        CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS);
+        CLEANUP(close_fd) int fd = open_workers_file(worker, SPOOL_PROGRESS, O_RDONLY);
 
         if (fd >= 0 && pread(fd, progress, sizeof *progress, 0) != sizeof *progress)
             *progress = (struct progress_block){0};
+        rescue_reports(worker, fd);
         if (worker->pid && (prepare->spec.failure.hang_timeout_ms || progress->marks))
             samples[i].suspended = is_suspended(worker->pid);
     }

@@ -85,3 +85,27 @@ traind.report({})
 os.kill(os.getpid(), signal.SIGKILL)
 """
     assert pool.wait(submit(pool, code, workers=2))["checkpoint"].endswith("checkpoint-2")
+
+
+def test_the_reports_of_a_killed_program_arrive_while_its_script_goes_on(pool):
+    code = "import os, traind; [traind.report({}, step=n) for n in range(3)]; os._exit(0)"
+    command = ["sh", "-c", '"$@"; sleep 600', "sh", sys.executable, "-c", code]
+    number = pool.submit(yaml=job(command), env=ENVIRONMENT)
+    wait_until(lambda: steps(pool, number) == [0, 1, 2])
+    pool.ctl("cancel", number)
+    pool.wait(number)
+    assert steps(pool, number) == [0, 1, 2]
+
+
+def test_a_forked_childs_report_comes_after_its_parents(pool):
+    code = """
+for n in range(3):
+    traind.report({}, step=n)
+if os.fork():
+    os.wait()
+else:
+    traind.report({}, step=3)
+"""
+    number = submit(pool, code)
+    pool.wait(number)
+    assert steps(pool, number) == [0, 1, 2, 3]

@@ -25,10 +25,9 @@ static atomic_bool failing;
 static int empty_outbox(struct outbox *outbox, int fd)
 {
     size_t length;
-    const char *unsent = outbox_unsent(outbox, fd, &length);
-
-    outbox->offset = lseek(fd, 0, SEEK_END) - (unsent - outbox->lines);
+    const char *unsent = outbox_prepare_append(outbox, fd, &length);
     int result = file_write_all(fd, unsent, length);
+
     if (result == 0)
         __atomic_store_n(&outbox->length, 0, __ATOMIC_SEQ_CST);
     return result;
@@ -72,7 +71,7 @@ int deliver_now(const char *path, const struct buffer *line, struct error *err)
     return result < 0 ? error_sys(err, -result, "cannot report to '%s'", path) : 0;
 }
 
-/* At exit too, so that what the worker's next command reports comes after. */
+/* At exit and before a fork too, so that what the next process reports comes after. */
 __attribute__((destructor)) static void collect(void)
 {
     struct outbox *outbox = progress_outbox();
@@ -102,6 +101,7 @@ static void start_courier(void)
     pthread_t thread;
 
     courier_path = xstrdup(pool_reports());
+    pthread_atfork(collect, NULL, NULL);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     courier_runs = pthread_create(&thread, NULL, run_courier, NULL) == 0;
