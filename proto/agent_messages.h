@@ -113,6 +113,7 @@ struct hello {
 struct welcome {
     int64_t heartbeat_ms;
     const char *address; /* the node's, if the head's cluster file gives one */
+    int64_t progress_ms; /* between an attempt's PROGRESS messages, unless it may hang sooner */
 };
 
 struct worker_plan {

@@ -41,7 +41,7 @@ SCHEMA(hello, OBJECT(node, node_info), ARRAY(attempts, attempt_count, attempt_st
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct welcome
-SCHEMA(welcome, FIELD(heartbeat_ms), FIELD(address));
+SCHEMA(welcome, FIELD(heartbeat_ms), FIELD(address), FIELD(progress_ms));
 #undef CODEC_TYPE
 
 #define CODEC_TYPE struct worker_plan

@@ -129,6 +129,7 @@ static void be_welcomed(struct step *step, const struct welcome *welcome)
     if (!core->connected[AGENT_CONTROL_LINK] || !core->node.name)
         return;
     core->heartbeat_ms = welcome->heartbeat_ms > 0 ? welcome->heartbeat_ms : RETRY_MS;
+    core->progress_ms = welcome->progress_ms;
     core->speak_ms = step->now_ms + core->heartbeat_ms;
     take_address(step, welcome->address ? welcome->address : "");
     if (core->welcomed)

@@ -13,7 +13,6 @@ enum {
     /* Between the signal that prints a stack and the SIGTERM that would cut it short. */
     STACK_PRINTING_MS = 300,
     EXAMINE_WITHIN_MS = 2000,
-    SAMPLES_IN_HANG_TIMEOUT = 4,
     SHORTEST_CHORE_MS = 10,
     LONGEST_GRACE_MS = 1000 * 3600 * 24 * 7,
 };

@@ -32,6 +32,16 @@ static struct worker_progress describe(struct step *step, const struct node_work
     return progress;
 }
 
+/* Samples are RETRY_MS apart, or closer under a short hang timeout, which then needs them all. */
+static int64_t samples_between_reports(const struct agent_core *core, int64_t hang_timeout_ms)
+{
+    int64_t gap_ms = core->progress_ms;
+
+    if (hang_timeout_ms > 0 && hang_timeout_ms / SAMPLES_IN_HANG_TIMEOUT < gap_ms)
+        gap_ms = hang_timeout_ms / SAMPLES_IN_HANG_TIMEOUT;
+    return gap_ms / RETRY_MS - 1;
+}
+
 void progress_report(struct step *step, struct node_attempt *attempt,
                      const struct agent_sample *samples)
 {
@@ -55,6 +65,10 @@ void progress_report(struct step *step, struct node_attempt *attempt,
         struct worker_progress described = describe(step, worker, &sample->block);
         *ARENA_APPEND(&step->effects->arena, progress.workers, progress.worker_count) = described;
     }
-    if (wanted && progress.worker_count && step->core->welcomed)
-        step_send(step, AGENT_CONTROL_LINK, MSG_PROGRESS)->attempt_progress = progress;
+    if (!wanted || !progress.worker_count || !step->core->welcomed ||
+        attempt->samples_to_skip-- > 0)
+        return;
+    step_send(step, AGENT_CONTROL_LINK, MSG_PROGRESS)->attempt_progress = progress;
+    attempt->samples_to_skip =
+        samples_between_reports(step->core, prepare->spec.failure.hang_timeout_ms);
 }

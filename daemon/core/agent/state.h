@@ -8,6 +8,7 @@
 enum {
     /* How often anything that may have been lost is tried again. */
     RETRY_MS = 1000,
+    SAMPLES_IN_HANG_TIMEOUT = 4,
     CLOSED_REMEMBERED = 64,
 };
 
@@ -50,6 +51,7 @@ struct node_attempt {
     struct node_worker *workers;
     bool changed; /* the head is owed its status */
     bool stopping, released, looking;
+    int64_t samples_to_skip;                  /* before the next PROGRESS */
     int64_t terminate_ms, kill_ms, chores_ms; /* deadlines */
     int64_t examination, examined_ms; /* of its GPUs, after a failure: which, and until when */
 };
@@ -65,7 +67,7 @@ struct agent_core {
     const char *interface;
     bool connected[AGENT_LINKS];
     bool welcomed;
-    int64_t heartbeat_ms;
+    int64_t heartbeat_ms, progress_ms;
     int64_t speak_ms; /* when HELLO or HEARTBEAT is next due */
     int64_t measure_ms;
     int64_t exit_ms; /* after EXIT, when to stop waiting for workers and removals */

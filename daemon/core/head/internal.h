@@ -133,7 +133,8 @@ bool node_is_heard(const struct head *head, const struct node *node);
 void node_hear(struct head *head, struct node *node);
 /* NULL if the cluster file does not list it. */
 const struct node_spec *node_entry(const struct head *head, const struct node *node);
-void node_welcome(struct head *head, const struct node *node);
+int64_t progress_ms(const struct head *head);
+void node_welcome(struct head *head, struct node *node);
 struct node *node_add(struct head *head, const char *name);
 /* Open or close it to new workers, as its state asks. */
 void node_settle(struct head *head, struct node *node);

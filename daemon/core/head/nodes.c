@@ -5,6 +5,7 @@
 
 enum {
     LONGEST_HEARTBEAT_MS = 5000,
+    NODES_HEARD_IN_SECOND = 256,
     /* While the head suspects itself, a node may be silent this many timeouts. */
     SUSPICIOUS_PATIENCE = 5,
     SET_ASIDE_MS = 10 * 1000,
@@ -14,6 +15,13 @@ enum {
 int64_t heartbeat_ms(const struct head *head)
 {
     return lesser(head->cluster->node_timeout_ms / 5, LONGEST_HEARTBEAT_MS);
+}
+
+/* Progress is most of what a busy pool says, so a large one says it less often. */
+int64_t progress_ms(const struct head *head)
+{
+    int64_t seconds = 1 + ((int64_t)HASH_COUNT(head->nodes) - 1) / NODES_HEARD_IN_SECOND;
+    return lesser(seconds * 1000, LONGEST_HEARTBEAT_MS);
 }
 
 bool node_is_heard(const struct head *head, const struct node *node)
@@ -36,13 +44,14 @@ const struct node_spec *node_entry(const struct head *head, const struct node *n
     return NULL;
 }
 
-void node_welcome(struct head *head, const struct node *node)
+void node_welcome(struct head *head, struct node *node)
 {
     const struct node_spec *entry = node_entry(head, node);
     const char *address = entry ? arena_strdup(&head->effects_arena, entry->address) : NULL;
 
+    node->progress_ms = progress_ms(head);
     order_node(head, node->name, MSG_WELCOME)->message.welcome =
-        (struct welcome){heartbeat_ms(head), address};
+        (struct welcome){heartbeat_ms(head), address, node->progress_ms};
 }
 
 struct node *node_add(struct head *head, const char *name)

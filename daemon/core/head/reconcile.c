@@ -172,6 +172,8 @@ static int take_hello(struct head *head, const struct head_event *event, struct 
 /* An order that has gone unanswered for a whole heartbeat is given again. */
 static void take_heartbeat(struct head *head, struct node *node)
 {
+    if (node->progress_ms != progress_ms(head))
+        node_welcome(head, node);
     for (struct site *site = node->sites; site; site = site->next) {
         if (site->overdue)
             site_order(head, site);

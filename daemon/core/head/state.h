@@ -217,6 +217,7 @@ struct node {
     bool connected, down, forgotten, changed;
     const char *announced;     /* the kind of its last event */
     struct gpu_watch *watches; /* one for each of info.gpus */
+    int64_t progress_ms;       /* as it was last told */
     int64_t heard_at;
     int64_t back_at; /* it has been heard without a gap since */
     int64_t faults;  /* attempts in a row that it could not prepare */
