@@ -1,6 +1,7 @@
 /* driver.c - step the core, and hand each effect to the part that does it. */
 #include "daemon/agent/driver.h"
 
+#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
@@ -162,6 +163,9 @@ void driver_act(struct driver *driver)
         perform(driver, &effect);
     }
     agent_effects_clear(&driver->effects);
+    /* An idle node keeps no forker. Making the next costs one exec. */
+    if (!driver->attempts)
+        close_fd(&driver->forker);
 
     int64_t deadline = agent_deadline(driver->core);
     ev_timer_stop(driver->loop, &driver->deadline);

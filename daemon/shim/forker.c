@@ -1,7 +1,8 @@
 /* forker.c - make the agent's shims by fork, which costs a fraction of an exec.
  *
  * The agent sends a packet with a shim's descriptors, and reads back its pid or -errno. Each shim
- * is born the agent's child, so nothing depends on the forker afterwards. It ends with the agent.
+ * is born the agent's child, so nothing depends on the forker afterwards. It ends when the agent
+ * closes its socket.
  */
 #include "daemon/shim/shim.h"
 

@@ -19,7 +19,7 @@ def shim_memory(pool):
 
 
 def with_helpers(daemons):
-    """slurmctld keeps one process beside it, and so does traind's agent."""
+    """slurmctld keeps one process beside it."""
     processes = [psutil.Process(daemon.pid) for daemon in daemons]
     return [each.pid for process in processes for each in (process, *process.children())]
 

@@ -143,3 +143,10 @@ def test_a_killed_forker_is_replaced_and_harms_no_worker(pool):
     pool.run("--", "true")
     pool.write("go", "")
     assert pool.wait(number)["state"] == "succeeded" and pool.show(number)["attempts"] == 1
+
+
+def test_an_idle_agent_keeps_no_process(pool):
+    agent = psutil.Process(agent_pid(pool))
+    for _ in range(2):
+        pool.run("--", "true")
+        wait_until(lambda: not agent.children(), "the forker to end")
