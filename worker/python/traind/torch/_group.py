@@ -59,6 +59,14 @@ def join_group(
     return dist.get_rank(), dist.get_world_size()
 
 
+def wait_until_all_connected() -> None:
+    """Gloo fails on a rank that is still connecting when a quicker one has finished and left."""
+    if "gloo" in dist.get_backend():
+        before = mark(WAITING_FOR_RANKS)
+        dist.all_reduce(torch.zeros(1, device="cpu"))
+        mark(before)
+
+
 def _leave_group() -> None:
     """Gloo's threads can abort a process that exits with its group alive.
 

@@ -14,7 +14,7 @@ from .._context import get_context
 from .._function_job import run_function
 from .._report import recording
 from .._result import Result, result_of
-from ._group import join_group
+from ._group import join_group, wait_until_all_connected
 
 
 @dataclass
@@ -103,4 +103,5 @@ def _train(
         os.environ.setdefault("TRAIND_CHECKPOINT", start.path)
     timeout = None if config.timeout_s is None else datetime.timedelta(seconds=config.timeout_s)
     join_group(config.backend, timeout)
+    wait_until_all_connected()
     loop(*arguments)
