@@ -7,7 +7,7 @@ QUICK_MODULE := $(BUILD)/lib/libtraind-python.so
 PYTHON_HEADERS := $$(pkg-config --cflags python3 | sed 's/-I/-isystem /g')
 LINT_FLAGS += $(PYTHON_HEADERS)
 $(call objects,worker/python/native/quick.c): private override CPPFLAGS += $(PYTHON_HEADERS)
-$(QUICK_MODULE): private LDLIBS += -shared $(LIBTRAIND).0 -Wl,-z,now
+$(QUICK_MODULE): private LDLIBS += -shared $(LIBTRAIND).0 -Wl,-z,now -Wl,-rpath,'$$ORIGIN'
 $(QUICK_MODULE): $(call objects,worker/python/native/quick.c) $(LIB_COMMON) $(LIBTRAIND).0
 	$(LINK)
 PRODUCTS += $(QUICK_MODULE)
