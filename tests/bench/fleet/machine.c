@@ -157,15 +157,21 @@ static const struct agent_sample *sample(const struct attempt_record *record, st
     return samples;
 }
 
+static void count_orders(struct fleet *fleet, size_t workers)
+{
+    size_t ordered = atomic_fetch_add(&fleet->ordered, workers) + workers;
+
+    if (ordered == fleet->size * GPUS_OF_NODE)
+        announce("ordered", ordered);
+}
+
 void machine_perform(struct fleet_node *node, const struct agent_effect *effect)
 {
     struct agent_event answer = {.id = effect->record->prepare.id, .worker = effect->worker};
 
     switch (effect->kind) {
     case AGENT_PREPARE:
-        if ((node->fleet->ordered += effect->record->prepare.worker_count) ==
-            node->fleet->size * GPUS_OF_NODE)
-            announce("ordered", node->fleet->ordered);
+        count_orders(node->fleet, effect->record->prepare.worker_count);
         answer.kind = AGENT_PREPARED;
         answer.outcome = (struct agent_outcome){.master_port = 20000, .collective_port = 20001};
         break;
