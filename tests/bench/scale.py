@@ -118,7 +118,7 @@ def costs(*pools):
     """Each one's unit, its values by pool, and the most that it may be at full size."""
 
     def in_turns(action, rounds):
-        """The machine's speed drifts, so the sizes alternate. One is frozen while the other runs."""
+        """The machine's speed drifts, so the sizes alternate, and the other is frozen."""
 
         def turn(pool):
             for other in pools:

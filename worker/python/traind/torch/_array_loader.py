@@ -74,8 +74,8 @@ def _require_same_on_all_ranks(settings: dict[str, Any]) -> None:
     for (rank, theirs), name in itertools.product(enumerate(others, 1), settings):
         if theirs[name] != first[name]:
             raise ValueError(
-                f"ArrayLoader has {name}={theirs[name]} on rank {rank} but {first[name]} on rank 0; "
-                "give every rank the same arrays and arguments, and traind splits them"
+                f"ArrayLoader has {name}={theirs[name]} on rank {rank} but {first[name]} on rank "
+                "0; give every rank the same arrays and arguments, and traind splits them"
             )
 
 
