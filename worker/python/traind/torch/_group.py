@@ -86,7 +86,8 @@ def exchange(topic: str, value: Any, advice: str = _PREPARE_EVERYWHERE) -> list[
     if world_size == 1:
         return [value]
     wait = functools.partial(_wait_for, topic=topic, advice=advice)
-    shared = PrefixStore("traind/", dist.distributed_c10d._get_default_store())
+    # torch's stubs lack some of a store's methods.
+    shared: Any = PrefixStore("traind/", dist.distributed_c10d._get_default_store())
     before = mark(WAITING_FOR_RANKS)
     meanwhile = None
     if not _launch:
@@ -109,7 +110,7 @@ def exchange(topic: str, value: Any, advice: str = _PREPARE_EVERYWHERE) -> list[
     return result
 
 
-def _answer(store: Store, launch: str) -> None:
+def _answer(store: Any, launch: str) -> None:
     questions = store.get("questions").decode().split()
     store.multi_set(questions, [launch] * len(questions))
 
