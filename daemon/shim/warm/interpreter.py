@@ -333,7 +333,7 @@ class Interpreter:
             os.setsid()
             *stdio, request_fd = socket.recv_fds(shim, 1, 4)[1]
             request = Facts(request_fd)
-            self.check_current(agent, request)
+            self.check_current(agent, shim, request)
             agent.close()
             arguments = self.take_on(request)
             shim.send(fact("keeper", 1))
@@ -357,7 +357,7 @@ class Interpreter:
                 shim.send(fact("error", error))
             os._exit(1)
 
-    def check_current(self, agent: socket.socket, request: Facts) -> None:
+    def check_current(self, agent: socket.socket, shim: socket.socket, request: Facts) -> None:
         try:
             groups = set(map(int, request.texts("group")))
             if groups and groups != set(os.getgroups()):
@@ -365,9 +365,11 @@ class Interpreter:
             os.chdir(request.texts("workdir")[0])
             self.packages.check_unchanged()
         except Cold as reason:
-            with contextlib.suppress(OSError):
-                agent.send(fact("error", reason))
-            raise
+            # The shim first: the agent answers by killing this process.
+            for listener in shim, agent:
+                with contextlib.suppress(OSError):
+                    listener.send(fact("error", reason))
+            os._exit(1)
 
     def take_on(self, request: Facts) -> list[str]:
         wanted = {**request.variables(), **self.edits}
