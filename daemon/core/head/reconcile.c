@@ -169,7 +169,8 @@ static int take_hello(struct head *head, const struct head_event *event, struct 
     return 0;
 }
 
-/* An order that has gone unanswered for a whole heartbeat is given again. */
+/* A node learns here that the pool's size has changed its pace. An order that has gone unanswered
+ * for a whole heartbeat is given again. */
 static void take_heartbeat(struct head *head, struct node *node)
 {
     if (node->progress_ms != progress_ms(head))
